@@ -1,0 +1,182 @@
+// Package pipeline is what the three jobs have in common, as the commands and the server see them.
+//
+// Each job's package has a Config with a method Resolve(dir string) error, which fills in defaults,
+// makes paths absolute against dir and validates without touching the network, and a function
+// New(Config, Env) that returns its Pipeline.
+package pipeline
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/bqferry/bqferry/internal/row"
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+// Kind is one of the three jobs.
+type Kind string
+
+// The kinds of pipeline.
+const (
+	Stream Kind = "stream"
+	Lake   Kind = "lake"
+	Table  Kind = "table"
+)
+
+// Pipeline is one entry of the config. It is safe for concurrent use.
+type Pipeline interface {
+	Info() Info
+	// Run makes one pass.
+	Run(ctx context.Context, req Request) Result
+	// Check tries every connection and permission, and changes no data.
+	Check(ctx context.Context) []Check
+	// Status says where the pipeline stands, from its source and stored state, without scanning rows.
+	Status(ctx context.Context) (Status, error)
+	// Verify compares source and warehouse, each on its own evidence.
+	Verify(ctx context.Context, period Period) (Verification, error)
+	// Close frees the pipeline's connections.
+	Close() error
+}
+
+// Follower is a pipeline that runs without a schedule.
+type Follower interface {
+	// Follow runs until ctx ends, and waits out outages. It returns an error that needs an operator.
+	Follow(ctx context.Context) error
+}
+
+// Mender is a pipeline that sets data aside.
+type Mender interface {
+	// Problems lists what was set aside within the period and is neither retried nor dismissed.
+	Problems(ctx context.Context, period Period) ([]Problem, error)
+	// Retry loads what now fits.
+	Retry(ctx context.Context, period Period) Result
+	// Dismiss accepts what was set aside as it is, and returns how many records or files that was.
+	Dismiss(ctx context.Context, period Period) (int64, error)
+}
+
+// Locator is a pipeline that objects in a bucket feed.
+type Locator interface {
+	// Locate returns the request that would load an object of its source or mirror, given as a
+	// URL. It returns false for any other object.
+	Locate(object string) (Request, bool)
+}
+
+// Info names a pipeline.
+type Info struct {
+	Name string `json:"name"`
+	Kind Kind   `json:"kind"`
+	// Source is a URL with no credentials in it.
+	Source string `json:"source"`
+	Table  string `json:"table"`
+	// Schedule is a cron expression, read in Location. It is empty for a Follower.
+	Schedule string         `json:"schedule,omitempty"`
+	Location *time.Location `json:"-"`
+}
+
+// Env is what the process gives each pipeline.
+type Env struct {
+	Warehouse warehouse.Warehouse
+	// Bucket is the URL under which the ledger, staging and run state are kept, or empty.
+	Bucket string
+	// Jobs bounds the loads and transfers of all pipelines.
+	Jobs *semaphore.Weighted
+	// Log and Observer already know the pipeline's name. Neither is nil.
+	Log      *slog.Logger
+	Observer Observer
+}
+
+// Trigger says what asked for a run.
+type Trigger uint8
+
+const (
+	// Command is `run`, `load` or a POST: it goes on until the pipeline has caught up.
+	Command Trigger = iota
+	// Tick is the schedule: it does a bounded amount of work.
+	Tick
+	// Event is a notice of a new object: it may wait, to gather others into the same job.
+	Event
+)
+
+// Request is the options of one run.
+type Request struct {
+	Trigger Trigger
+	Period  Period
+	// Force loads again what has loaded before.
+	Force bool
+	// DryRun reports what would happen, and writes nothing.
+	DryRun bool
+	// Adopt accepts a table whose rows bqferry has no record of.
+	Adopt bool
+	Shard Shard
+}
+
+// Period is the time from From up to, but not including, To, in the pipeline's time zone.
+// A zero end is open, and the zero Period is the pipeline's default.
+type Period struct{ From, To time.Time }
+
+// IsZero reports whether no period was given.
+func (p Period) IsZero() bool { return p.From.IsZero() && p.To.IsZero() }
+
+// Contains reports whether t is in the period.
+func (p Period) Contains(t time.Time) bool {
+	return !t.Before(p.From) && (p.To.IsZero() || t.Before(p.To))
+}
+
+// Check is the result of trying one connection or permission.
+type Check struct {
+	What string `json:"what"`
+	// Problem is empty if it worked, and otherwise says what to fix.
+	Problem string `json:"problem,omitempty"`
+}
+
+// Status is where a pipeline stands.
+type Status struct {
+	Backlog Backlog `json:"backlog"`
+	// Newest is the source time of the newest data that has landed, if known.
+	Newest time.Time `json:"newest,omitzero"`
+	// ErrorFiles counts the files in the error bucket.
+	ErrorFiles  int64     `json:"error_files,omitempty"`
+	OldestError time.Time `json:"oldest_error,omitzero"`
+	// RecoveryWindow is how long an error file may stay before the louder alert.
+	RecoveryWindow time.Duration `json:"recovery_window,omitempty"`
+	// Units are the most recent hours or partitions, oldest first.
+	Units []Unit `json:"units,omitempty"`
+}
+
+// Backlog is what the source holds that has not landed.
+type Backlog struct {
+	// Items are messages, files or partitions.
+	Items int64 `json:"items"`
+	// Bytes is an estimate, or 0 if unknown.
+	Bytes int64 `json:"bytes"`
+}
+
+// Verification is what Verify found.
+type Verification struct {
+	// Checked says what was compared, as in "12,000 offsets in 8 partitions".
+	Checked     string       `json:"checked"`
+	Differences []Difference `json:"differences"`
+}
+
+// Difference is one way in which source and warehouse disagree.
+type Difference struct {
+	Where string `json:"where"`
+	What  string `json:"what"`
+	// Fix is the command or statement that mends it.
+	Fix string `json:"fix"`
+}
+
+// Problem is a group of records or values that were set aside for one reason.
+type Problem struct {
+	Cause row.Cause `json:"cause"`
+	Field string    `json:"field,omitempty"`
+	// Dead is true for whole records, and false for values kept in _rescued.
+	Dead  bool  `json:"dead"`
+	Count int64 `json:"count"`
+	// Where is the first one's file and line, or its topic, partition and offset.
+	Where string `json:"where"`
+	Fix   string `json:"fix"`
+}

@@ -1,0 +1,113 @@
+package pipeline
+
+import (
+	"time"
+
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+// Outcome is how a run, an hour or a partition ended.
+type Outcome string
+
+// The outcomes. Partial is of units only: it loaded, and a file of it is in the error bucket.
+const (
+	Loaded    Outcome = "loaded"
+	Unchanged Outcome = "unchanged"
+	Empty     Outcome = "empty"
+	Waiting   Outcome = "waiting"
+	Failed    Outcome = "failed"
+	Partial   Outcome = "partial"
+)
+
+// Result is what one run of one pipeline did. Its JSON form is the line that --json prints.
+type Result struct {
+	Pipeline string  `json:"pipeline"`
+	Outcome  Outcome `json:"outcome"`
+	Counts
+	// Message says why the run failed, or is empty or waiting, and what to do next.
+	Message string `json:"message,omitempty"`
+	// Notes are whatever else the operator should read.
+	Notes   []string `json:"notes,omitempty"`
+	Changes []Change `json:"schema_changes,omitempty"`
+	Units   []Unit   `json:"units,omitempty"`
+	// DryRun marks a result that says what would have happened.
+	DryRun bool `json:"dry_run,omitempty"`
+	// Throttled marks a failure by a rate limit or quota, which clears by itself.
+	Throttled bool `json:"throttled,omitempty"`
+	// Seconds is filled in by the caller of Run.
+	Seconds float64 `json:"seconds"`
+}
+
+// Counts are records. Read = Written + Dead + Skipped.
+type Counts struct {
+	Read    int64 `json:"read"`
+	Written int64 `json:"written"`
+	Dead    int64 `json:"dead"`
+	Skipped int64 `json:"skipped"`
+	// Rescued counts the written rows that have a rescued value.
+	Rescued int64 `json:"rescued"`
+	// Expired counts the skipped rows that the table's partition expiry would remove on arrival.
+	Expired int64 `json:"expired,omitempty"`
+	// Retired counts earlier rows that a file's new version or a replaced partition took out of view.
+	Retired int64 `json:"retired,omitempty"`
+	// Bytes is the size of what was read.
+	Bytes     int64               `json:"bytes"`
+	DeadBy    map[row.Cause]int64 `json:"dead_by,omitempty"`
+	RescuedBy map[row.Cause]int64 `json:"rescued_by,omitempty"`
+}
+
+// Add adds other to c.
+func (c *Counts) Add(other Counts) {
+	c.Read += other.Read
+	c.Written += other.Written
+	c.Dead += other.Dead
+	c.Skipped += other.Skipped
+	c.Rescued += other.Rescued
+	c.Expired += other.Expired
+	c.Retired += other.Retired
+	c.Bytes += other.Bytes
+	for cause, n := range other.DeadBy {
+		addCause(&c.DeadBy, cause, n)
+	}
+	for cause, n := range other.RescuedBy {
+		addCause(&c.RescuedBy, cause, n)
+	}
+}
+
+// AddDead counts one dead record.
+func (c *Counts) AddDead(cause row.Cause) {
+	c.Dead++
+	addCause(&c.DeadBy, cause, 1)
+}
+
+// AddRescued counts one written row that has rescued values, under the cause of its first.
+func (c *Counts) AddRescued(cause row.Cause) {
+	c.Rescued++
+	addCause(&c.RescuedBy, cause, 1)
+}
+
+func addCause(to *map[row.Cause]int64, cause row.Cause, n int64) {
+	if *to == nil {
+		*to = make(map[row.Cause]int64)
+	}
+	(*to)[cause] += n
+}
+
+// Unit is the outcome of one hour, day, partition or, in a dry run, file.
+type Unit struct {
+	Name string `json:"name"`
+	// Time is where it starts, if it has a time.
+	Time    time.Time `json:"time,omitzero"`
+	Outcome Outcome   `json:"outcome"`
+	Rows    int64     `json:"rows"`
+	Message string    `json:"message,omitempty"`
+}
+
+// Change is one change to a table's schema.
+type Change struct {
+	Table string `json:"table"`
+	// Action is "created", "added" or "widened".
+	Action string `json:"action"`
+	// Columns are "path TYPE", for each column concerned.
+	Columns []string `json:"columns"`
+}

@@ -1,0 +1,37 @@
+package row
+
+// Cause says why a value was rescued or a record is dead. The names are stored, in dead letters
+// and in the error bucket's keys.
+type Cause string
+
+// The causes.
+const (
+	NewField        Cause = "new_field"
+	TypeMismatch    Cause = "type_mismatch"
+	MissingRequired Cause = "missing_required"
+	InvalidJSON     Cause = "invalid_json"
+	NotObject       Cause = "not_object"
+	Undecodable     Cause = "undecodable"
+	TooLarge        Cause = "too_large"
+	Corrupt         Cause = "corrupt"
+	Rejected        Cause = "rejected"
+)
+
+// MaxNesting is how deep a record may nest. A deeper one is dead, as TooLarge.
+const MaxNesting = 200
+
+// Dead is the error of a record that cannot become a row. It is the record's own fault, so
+// trying again does not help. Detail never quotes a value.
+type Dead struct {
+	Cause Cause
+	// Field is the dotted path at fault, if there is one.
+	Field  string
+	Detail string
+}
+
+func (d *Dead) Error() string {
+	if d.Field != "" {
+		return d.Field + ": " + d.Detail
+	}
+	return d.Detail
+}

@@ -1,0 +1,107 @@
+package row
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// The columns that bqferry fills itself. No key of a record ever reaches one.
+const (
+	RescuedColumn        = "_rescued"
+	KafkaTopicColumn     = "_kafka_topic"
+	KafkaPartitionColumn = "_kafka_partition"
+	KafkaOffsetColumn    = "_kafka_offset"
+	KafkaTimestampColumn = "_kafka_timestamp"
+	KeyColumn            = "_key"
+	DeletedColumn        = "_deleted"
+	SourceFileColumn     = "_source_file"
+	SourceVersionColumn  = "_source_version"
+	SourceLineColumn     = "_source_line"
+	SourceTimeColumn     = "_source_time"
+	LoadedAtColumn       = "_loaded_at"
+	LoadIDColumn         = "_load_id"
+)
+
+var ownColumns = []string{
+	RescuedColumn, KafkaTopicColumn, KafkaPartitionColumn, KafkaOffsetColumn, KafkaTimestampColumn, KeyColumn,
+	DeletedColumn, SourceFileColumn, SourceVersionColumn, SourceLineColumn, SourceTimeColumn, LoadedAtColumn, LoadIDColumn,
+}
+
+// IsOwn reports whether a top-level column of this name is one that bqferry fills.
+func IsOwn(name string) bool { return slices.Contains(ownColumns, fold(name)) }
+
+var reservedPrefixes = []string{
+	"_table_", "_file_", "_partition", "_row_timestamp", "__root__", "_colidentifier",
+	"_change_sequence_number", "_change_type", "_change_timestamp",
+}
+
+const (
+	// maxNameRunes leaves room below BigQuery's 300 for a prefix and a number.
+	maxNameRunes = 280
+	// maxDescription is BigQuery's limit. A key too long to record there gets no column.
+	maxDescription = 1024
+)
+
+// CleanName returns the name that a new column for key gets, if no other column has it.
+func CleanName(key string) string {
+	runes := []rune(key)
+	runes = runes[:min(len(runes), maxNameRunes)]
+	for i, r := range runes {
+		if !unicode.In(r, unicode.L, unicode.M, unicode.Nd) {
+			runes[i] = '_'
+		}
+	}
+	name := string(runes)
+	if len(runes) == 0 || !unicode.IsLetter(runes[0]) && runes[0] != '_' {
+		name = "_" + name
+	}
+	reserved := func(prefix string) bool { return strings.HasPrefix(fold(name), prefix) }
+	if slices.ContainsFunc(reservedPrefixes, reserved) {
+		name = "src" + name
+	}
+	return name
+}
+
+// A column's description is where its origin is stored, so that the mapping from keys to columns
+// lives with the table. People may write more before or after the note.
+var originNote = regexp.MustCompile(`(Inferred|Added) by bqferry(?: for the key ("(?:[^"\\]|\\.)*"))?\.`)
+
+// note returns the description of a new column. Only an inferred column may be widened later.
+func note(verb, name, key string) string {
+	if name == key {
+		return verb + " by bqferry."
+	}
+	return verb + " by bqferry for the key " + strconv.Quote(key) + "."
+}
+
+// Key returns the key whose values the column takes: its name, unless it was renamed.
+func (c Column) Key() string {
+	if m := originNote.FindStringSubmatch(c.Description); m != nil {
+		if key, err := strconv.Unquote(m[2]); err == nil {
+			return key
+		}
+	}
+	return c.Name
+}
+
+// Inferred reports whether bqferry chose the column's type from the values that it saw.
+func (c Column) Inferred() bool {
+	m := originNote.FindStringSubmatch(c.Description)
+	return m != nil && m[1] == "Inferred"
+}
+
+func fold(name string) string { return string(appendFolded(nil, []byte(name))) }
+
+// appendFolded appends a form of name that all its spellings in upper and lower case share.
+func appendFolded(dst, name []byte) []byte {
+	for len(name) > 0 {
+		r, n := utf8.DecodeRune(name)
+		dst = utf8.AppendRune(dst, unicode.ToLower(unicode.ToUpper(r)))
+		name = name[n:]
+	}
+	return dst
+}

@@ -1,0 +1,56 @@
+package row
+
+import (
+	"fmt"
+	"strings"
+)
+
+// timeUnit is the power of ten that turns a count of the unit into nanoseconds, plus one.
+type timeUnit uint8
+
+var timeUnits = map[string]timeUnit{
+	"TIMESTAMP_SECONDS": 10, "TIMESTAMP_MILLIS": 7, "TIMESTAMP_MICROS": 4, "TIMESTAMP_NANOS": 1,
+}
+
+// Overrides is the `columns:` option: the type for a new column, by its folded dotted path.
+type Overrides map[string]override
+
+type override struct {
+	typ  Type
+	unit timeUnit
+}
+
+// ParseOverrides reads `columns:`. A path is made of keys or of column names. For a list, the
+// type is that of its elements, except that JSON takes the list whole.
+func ParseOverrides(columns map[string]string) (Overrides, error) {
+	overrides := make(Overrides, len(columns))
+	for path, name := range columns {
+		if unit, ok := timeUnits[strings.ToUpper(name)]; ok {
+			overrides[fold(path)] = override{Timestamp, unit}
+			continue
+		}
+		t, err := ParseType(name)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w, or TIMESTAMP_SECONDS, _MILLIS, _MICROS or _NANOS", path, err)
+		}
+		if t == Record || t == Range {
+			return nil, fmt.Errorf("%s: declare a %s in a schema file", path, t)
+		}
+		overrides[fold(path)] = override{typ: t}
+	}
+	return overrides, nil
+}
+
+// Type returns the type given for a dotted path, or 0.
+func (o Overrides) Type(path string) Type { return o[fold(path)].typ }
+
+func (o Overrides) find(namePath, keyPath string) (override, bool) {
+	if len(o) == 0 {
+		return override{}, false
+	}
+	if found, ok := o[fold(keyPath)]; ok {
+		return found, true
+	}
+	found, ok := o[fold(namePath)]
+	return found, ok
+}

@@ -1,0 +1,109 @@
+package row
+
+import (
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// Schema is a table's or a record's columns, prepared for encoding. It never changes once made.
+type Schema struct {
+	Columns []Column
+	// Fields has one entry for each column, in order.
+	Fields []Field
+
+	byKey    map[string]*Field // by key as recorded, and folded
+	required []*Field
+}
+
+// Field is a column within a Schema.
+type Field struct {
+	Column
+	// Index is the column's position in its record; its field number is Index+1.
+	Index int
+	// ID numbers the fields of a table from 0, at every depth.
+	ID int
+	// Path is the dotted names from the table's top.
+	Path string
+	// Record is the schema of a RECORD, or of a RANGE's start and end.
+	Record *Schema
+
+	tag     uint64
+	widens  bool     // an inferred column that a wider number may still change
+	unit    timeUnit // of a number in a TIMESTAMP column; 0 if unknown
+	bounded bool     // the partition column: Builder.Window applies
+}
+
+// Rules are what a pipeline's config adds to the columns of its table.
+type Rules struct {
+	// Overrides is the `columns:` option.
+	Overrides Overrides
+	// Partition names the column that the table is partitioned by, if any.
+	Partition string
+}
+
+// NewSchema prepares a table's columns.
+func NewSchema(columns []Column, rules Rules) *Schema {
+	return (&compiler{Rules: rules}).record(columns, "", "")
+}
+
+type compiler struct {
+	Rules
+	fields int
+}
+
+func (c *compiler) record(columns []Column, path, keyPath string) *Schema {
+	s := &Schema{Columns: columns, Fields: make([]Field, len(columns)), byKey: make(map[string]*Field, len(columns))}
+	top := path == ""
+	for i, column := range columns {
+		f, key := &s.Fields[i], column.Key()
+		*f = Field{Column: column, Index: i, ID: c.fields, Path: path + column.Name}
+		c.fields++
+		f.tag = protowire.EncodeTag(protowire.Number(i+1), wireType(f.Type))
+		override, pinned := c.Overrides.find(f.Path, keyPath+key)
+		f.unit = override.unit
+		f.bounded = top && strings.EqualFold(f.Name, c.Partition)
+		f.widens = top && !pinned && f.Mode != Repeated && (f.Type == Int64 || f.Type == Numeric) && f.Inferred()
+		switch f.Type {
+		case Record:
+			f.Record = c.record(f.Fields, f.Path+".", keyPath+key+".")
+		case Range:
+			f.Record = c.record([]Column{{Name: "start", Type: f.Element}, {Name: "end", Type: f.Element}}, f.Path+".", "")
+		}
+		if f.Mode == Required {
+			s.required = append(s.required, f)
+		}
+		if folded := fold(key); !(top && IsOwn(f.Name)) && s.byKey[folded] == nil {
+			s.byKey[key], s.byKey[folded] = f, f
+		}
+	}
+	return s
+}
+
+func wireType(t Type) protowire.Type {
+	switch t {
+	case Int64, Bool, Timestamp, Date, Time, DateTime:
+		return protowire.VarintType
+	case Float64:
+		return protowire.Fixed64Type
+	default:
+		return protowire.BytesType
+	}
+}
+
+// Field returns the column that takes a record's key, whatever its case, or nil.
+func (s *Schema) Field(key []byte) *Field {
+	if f := s.byKey[string(key)]; f != nil {
+		return f
+	}
+	var buf [128]byte
+	return s.byKey[string(appendFolded(buf[:0], key))]
+}
+
+// Named returns the column of this name, bqferry's own included, or nil.
+func (s *Schema) Named(name string) *Field {
+	if i := Index(s.Columns, name); i >= 0 {
+		return &s.Fields[i]
+	}
+	return nil
+}

@@ -1,0 +1,45 @@
+// Package testenv finds what some tests need from outside the project. Such a test is skipped
+// where the thing is missing, except in CI, where that is a failure.
+package testenv
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"testing"
+)
+
+// Root returns the repository's top folder.
+func Root() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..")
+}
+
+// Shared returns the path of public test data, which is kept beside the checkout.
+func Shared(t testing.TB, elem ...string) string {
+	t.Helper()
+	path := filepath.Join(Root(), "..", "shared", filepath.Join(elem...))
+	_, err := os.Stat(path)
+	need(t, err)
+	return path
+}
+
+// Program returns the path of a program on PATH.
+func Program(t testing.TB, name string) string {
+	t.Helper()
+	path, err := exec.LookPath(name)
+	need(t, err)
+	return path
+}
+
+func need(t testing.TB, err error) {
+	t.Helper()
+	switch {
+	case err == nil:
+	case os.Getenv("CI") != "":
+		t.Fatal(err)
+	default:
+		t.Skip(err)
+	}
+}

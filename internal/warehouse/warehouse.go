@@ -1,0 +1,131 @@
+// Package warehouse is the port that the jobs write through. Each method says whether it is
+// atomic and whether it may be repeated; warehousetest holds every adapter to those sentences.
+//
+// A table is named "dataset.table" or "project.dataset.table". Adapters turn vendor errors into
+// the few declared here, and only those steer control flow.
+package warehouse
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+// Warehouse is BigQuery or DuckDB. It is safe for concurrent use.
+type Warehouse interface {
+	// ID tells this warehouse from any other, in at most 32 letters and digits. It stays the same
+	// for as long as the warehouse holds the same tables.
+	ID() string
+	// Describe returns a table or view as it is now, or ErrNotFound.
+	Describe(ctx context.Context, table string) (Table, error)
+	// Ensure creates the dataset and the table, or adds the columns that the table lacks (row.Merge),
+	// and brings its view up to date. It returns what is really there, which after a race may have
+	// other types than were asked for. It may be repeated, and writes nothing if nothing is missing.
+	Ensure(ctx context.Context, want Spec) (Table, error)
+	// Widen changes a top-level INT64 column to NUMERIC or BIGNUMERIC, or NUMERIC to BIGNUMERIC, and
+	// keeps its values. It may be repeated. ErrRefused means that the column stays as it is.
+	Widen(ctx context.Context, table, column string, to row.Type) error
+	// Drop removes a table or view. One that is absent is no error.
+	Drop(ctx context.Context, table string) error
+	// Run starts the job unless its ID was ever used, and waits for it. A job is atomic.
+	// Only ErrJobFailed means that it will never land.
+	Run(ctx context.Context, job Job) (rows int64, err error)
+	// NewStream opens a stream to a table that exists. It lives until Close, whatever becomes of ctx.
+	NewStream(ctx context.Context, table string, mode StreamMode) (Stream, error)
+	// Flush shows the first n rows of a Buffered stream, whichever process opened it. It is atomic
+	// and may be repeated; an expired stream gives ErrStreamGone.
+	Flush(ctx context.Context, table, stream string, n int64) error
+	Reader
+	Close() error
+}
+
+// StreamMode says when a stream's rows become visible.
+type StreamMode uint8
+
+const (
+	// Buffered rows are seen by no reader until Flush.
+	Buffered StreamMode = iota
+	// Immediate rows are visible once Append returns. Offsets are ignored, so a resend can duplicate.
+	Immediate
+)
+
+// MaxAppendBytes bounds the Buf of one appended batch, leaving room in a request for the rest.
+const MaxAppendBytes = 9 << 20
+
+// Stream takes one Append at a time.
+type Stream interface {
+	// ID names the stream within its table, for Flush. It is short, as checkpoints hold it.
+	ID() string
+	// Append adds all of b at row offset at, or, with a *RowErrors or ErrTooLarge, none of it.
+	// It sends the same rows again after a lost answer, and waits out an outage, a quota and a
+	// column that the warehouse has not noticed yet, until ctx ends. After any other error the
+	// stream's end is unknown and it must be abandoned; that includes row errors in answer to a
+	// resend. Batches may differ in their Schema. b is not used once Append returns.
+	Append(ctx context.Context, at int64, b *row.Batch) error
+	// Close frees the connection. It never finalizes the stream, so a Flush still works.
+	Close() error
+}
+
+// Spec is a table as a pipeline wants it. Only Columns and View apply to one that exists.
+type Spec struct {
+	Name    string
+	Columns []row.Column
+	// Kind is the kind of job that writes the table, kept as its label.
+	Kind         string
+	Partitioning Partitioning
+	ClusterBy    []string
+	// Expires is when a scratch table removes itself; zero is never.
+	Expires time.Time
+	// View is an optional view over the table. Ensure never replaces a real table with it.
+	View View
+}
+
+// View is a named query, in the SQL that both warehouses share.
+type View struct{ Name, SQL string }
+
+// Partitioning is how a table is split by time. The zero value is not at all.
+type Partitioning struct {
+	// Grain is HOUR, DAY, MONTH or YEAR.
+	Grain string
+	// Column is empty for partitions by ingestion time.
+	Column        string
+	Expiry        time.Duration
+	RequireFilter bool
+}
+
+// Table is a table or view that exists.
+type Table struct {
+	Name    string
+	Columns []row.Column
+	// Created tells a table from an earlier one of the same name.
+	Created time.Time
+	// Kind is Spec.Kind, or empty for a table that something else made.
+	Kind         string
+	IsView       bool
+	Partitioning Partitioning
+	ClusterBy    []string
+}
+
+// The errors that callers act on.
+var (
+	ErrNotFound   = errors.New("not found")
+	ErrStreamGone = errors.New("the write stream has expired")
+	ErrTooLarge   = errors.New("the request is too large")
+	// ErrRefused marks an answer that waiting will not change, such as a missing permission or
+	// an invalid table. Any unmarked error may be an outage.
+	ErrRefused = errors.New("refused")
+)
+
+// RowErrors lists rows that the warehouse will not take. The list may be cut short.
+type RowErrors struct{ Rows []RowError }
+
+// RowError is one refused row. Message may quote its values, so it is never logged.
+type RowError struct {
+	Index   int
+	Message string
+}
+
+func (e *RowErrors) Error() string { return fmt.Sprintf("the warehouse refused %d rows", len(e.Rows)) }
