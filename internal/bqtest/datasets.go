@@ -1,0 +1,148 @@
+package bqtest
+
+import (
+	"cmp"
+	"encoding/base64"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+
+	bq "google.golang.org/api/bigquery/v2"
+)
+
+// A dataset's metadata is replaced, never changed, so it can be sent with no lock held.
+type dataset = bq.Dataset
+
+var (
+	datasetName = regexp.MustCompile(`^\w+$`)
+	labelKey    = regexp.MustCompile(`^[\p{Ll}\p{Lo}][\p{Ll}\p{Lo}\p{N}_-]{0,62}$`)
+	labelValue  = regexp.MustCompile(`^[\p{Ll}\p{Lo}\p{N}_-]{0,63}$`)
+	kmsKeyName  = regexp.MustCompile(`^projects/[^/]+/locations/([^/]+)/keyRings/[^/]+/cryptoKeys/[^/]+$`)
+)
+
+func (s *Server) insertDataset(r request) (any, error) {
+	var meta bq.Dataset
+	if err := r.decode(&meta); err != nil {
+		return nil, err
+	}
+	if meta.DatasetReference == nil {
+		return nil, invalid("Required parameter is missing: datasetReference")
+	}
+	return s.createDataset(datasetID{r.PathValue("project"), meta.DatasetReference.DatasetId}, &meta)
+}
+
+func (s *Server) createDataset(id datasetID, meta *dataset) (*dataset, error) {
+	if !datasetName.MatchString(id.dataset) || len(id.dataset) > 1024 {
+		return nil, invalid("Invalid dataset ID %q. Dataset IDs must be alphanumeric (plus underscores) and must be at most 1024 characters long.", id.dataset)
+	}
+	if s.datasets[id] != nil {
+		return nil, duplicate("Dataset", id)
+	}
+	meta.Location = cmp.Or(meta.Location, "US")
+	meta.CreationTime = s.now().UnixMilli()
+	return meta, s.storeDataset(id, meta)
+}
+
+func (s *Server) storeDataset(id datasetID, meta *dataset) error {
+	if err := cmp.Or(checkLabels(meta.Labels), checkKey(meta.DefaultEncryptionConfiguration, meta.Location)); err != nil {
+		return err
+	}
+	meta.Kind, meta.Id, meta.Etag = "bigquery#dataset", id.String(), s.newETag()
+	meta.DatasetReference = &bq.DatasetReference{ProjectId: id.project, DatasetId: id.dataset}
+	meta.LastModifiedTime = s.now().UnixMilli()
+	s.datasets[id] = meta
+	return nil
+}
+
+func (s *Server) findDataset(id datasetID) (*dataset, error) {
+	if d := s.datasets[id]; d != nil {
+		return d, nil
+	}
+	return nil, notFound("Dataset", id)
+}
+
+func (s *Server) getDataset(r request) (any, error) { return s.findDataset(r.datasetID()) }
+
+func (s *Server) changeDataset(r request) (any, error) {
+	old, err := s.findDataset(r.datasetID())
+	if err != nil {
+		return nil, err
+	}
+	if err := r.checkETag(old.Etag); err != nil {
+		return nil, err
+	}
+	meta, err := changed(r, old)
+	if err != nil {
+		return nil, err
+	}
+	if meta.Location != "" && !strings.EqualFold(meta.Location, old.Location) {
+		return nil, invalid("Cannot change the location of dataset %s", old.Id)
+	}
+	meta.Location, meta.CreationTime = old.Location, old.CreationTime
+	return meta, s.storeDataset(r.datasetID(), meta)
+}
+
+func (s *Server) deleteDataset(r request) (any, error) {
+	id := r.datasetID()
+	if _, err := s.findDataset(id); err != nil {
+		return nil, err
+	}
+	tables := s.tablesIn(id)
+	if len(tables) > 0 && r.param("deleteContents") != "true" {
+		return nil, apiError(http.StatusBadRequest, "resourceInUse", "Dataset %s is still in use", id)
+	}
+	for _, t := range tables {
+		delete(s.tables, t.id)
+	}
+	delete(s.datasets, id)
+	return nil, nil
+}
+
+func (s *Server) listDatasets(r request) (any, error) {
+	var all []*bq.DatasetListDatasets
+	for id, d := range s.datasets {
+		if id.project == r.PathValue("project") {
+			all = append(all, &bq.DatasetListDatasets{Id: d.Id, DatasetReference: d.DatasetReference, Labels: d.Labels, Location: d.Location})
+		}
+	}
+	slices.SortFunc(all, func(a, b *bq.DatasetListDatasets) int { return cmp.Compare(a.Id, b.Id) })
+	items, token := listPage(r, all)
+	return &bq.DatasetList{Datasets: items, NextPageToken: token}, nil
+}
+
+func (s *Server) newETag() string {
+	return base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "etag%012d", s.next()))
+}
+
+func checkLabels(labels map[string]string) error {
+	if len(labels) > 64 {
+		return invalid("A resource can have at most 64 labels")
+	}
+	for key, value := range labels {
+		if !labelKey.MatchString(key) {
+			return invalid("Label key %q has invalid characters or length.", key)
+		}
+		if !labelValue.MatchString(value) {
+			return invalid("Label value %q has invalid characters or length.", value)
+		}
+	}
+	return nil
+}
+
+// checkKey demands a KMS key from the dataset's location. KMS calls the EU multi-region "europe".
+func checkKey(config *bq.EncryptionConfiguration, location string) error {
+	if config == nil || config.KmsKeyName == "" {
+		return nil
+	}
+	match := kmsKeyName.FindStringSubmatch(config.KmsKeyName)
+	if match == nil {
+		return invalid("Invalid Cloud KMS key name %q", config.KmsKeyName)
+	}
+	want := strings.ToLower(location)
+	if match[1] != want && (want != "eu" || match[1] != "europe") {
+		return invalid("The Cloud KMS key's location %s does not match the dataset's location %s", match[1], location)
+	}
+	return nil
+}

@@ -1,0 +1,84 @@
+package bqtest
+
+import (
+	"cmp"
+	"time"
+)
+
+// Off, as a duration in Options, means no time at all.
+const Off time.Duration = -1
+
+// Options tunes a server; zero means the default. Waits that every client meets are far shorter than BigQuery's, so
+// that tests pass through them quickly. Quotas and lifetimes are the real ones: lower them, or use Advance.
+type Options struct {
+	Project  string // default "test-project"
+	Location string // the location in the URL; default "EU"
+
+	// CountOnly counts rows without decoding or keeping them, for benchmarks. Rows and queries then see none.
+	CountOnly bool
+	// Latency is added to every answer.
+	Latency time.Duration
+
+	// NewTableDelay is how long Storage Write denies that a new table exists; default 50 ms.
+	// Unless it is Off, a new table's first flush is denied too.
+	NewTableDelay time.Duration
+	// SchemaDelay is how long Storage Write goes on with a table's old schema; default 100 ms.
+	SchemaDelay time.Duration
+	// RateWindow is the time in which a table takes 5 updates, or 50 if it is partitioned; default 200 ms.
+	RateWindow time.Duration
+	// BufferTime is how long streamed rows stay in the streaming buffer, where numRows, tabledata.list and copy jobs
+	// miss them and _PARTITIONTIME is NULL; default 90 minutes.
+	BufferTime time.Duration
+	// StreamLifetime is how long a stream lives without traffic; default 7 days if buffered, else 3.
+	StreamLifetime time.Duration
+	// IdleTimeout closes an append connection without traffic; default 10 minutes.
+	IdleTimeout time.Duration
+
+	MaxRequestBytes   int // of one append; default 10 MiB
+	MaxRowErrors      int // named in one answer; default 3
+	MaxStreamsPerHour int // default 10,000
+	MaxConnections    int // default 5,000
+	MaxBytesPerSecond int // appended; default 300 MB
+
+	// JobTime is how long a load, a copy or a transfer run takes at least; default 20 ms.
+	JobTime time.Duration
+	// MaxJobs refuses a load, a copy or a transfer run while this many are unfinished; default no limit.
+	MaxJobs int
+	// MaxJobsPerTable is a table's daily quota of loads and copies, failed ones included; default 1,500.
+	MaxJobsPerTable int
+	// PageRows is the most rows in one page of results; default 1,000.
+	PageRows int
+
+	// GCSEndpoint is the origin, such as http://127.0.0.1:4443, of the server that load jobs read gs:// URIs from.
+	GCSEndpoint string
+	// S3 is the server that transfers read from.
+	S3 S3Options
+}
+
+// S3Options names an S3 server and the one key pair that a transfer must present.
+type S3Options struct {
+	Endpoint        string // an origin, such as http://127.0.0.1:9000
+	AccessKeyID     string
+	SecretAccessKey string
+}
+
+const day = 24 * time.Hour
+
+func (o Options) withDefaults() Options {
+	o.Project = cmp.Or(o.Project, "test-project")
+	o.Location = cmp.Or(o.Location, "EU")
+	o.NewTableDelay = cmp.Or(o.NewTableDelay, 50*time.Millisecond)
+	o.SchemaDelay = cmp.Or(o.SchemaDelay, 100*time.Millisecond)
+	o.RateWindow = cmp.Or(o.RateWindow, 200*time.Millisecond)
+	o.BufferTime = cmp.Or(o.BufferTime, 90*time.Minute)
+	o.IdleTimeout = cmp.Or(o.IdleTimeout, 10*time.Minute)
+	o.MaxRequestBytes = cmp.Or(o.MaxRequestBytes, 10<<20)
+	o.MaxRowErrors = cmp.Or(o.MaxRowErrors, 3)
+	o.MaxStreamsPerHour = cmp.Or(o.MaxStreamsPerHour, 10_000)
+	o.MaxConnections = cmp.Or(o.MaxConnections, 5_000)
+	o.MaxBytesPerSecond = cmp.Or(o.MaxBytesPerSecond, 300_000_000)
+	o.JobTime = cmp.Or(o.JobTime, 20*time.Millisecond)
+	o.MaxJobsPerTable = cmp.Or(o.MaxJobsPerTable, 1_500)
+	o.PageRows = cmp.Or(o.PageRows, 1_000)
+	return o
+}
