@@ -46,3 +46,5 @@ import (
 	_ "golang.org/x/time/rate"
 	_ "pgregory.net/rapid"
 )
+
+import _ "github.com/coreos/go-oidc/v3/oidc"
