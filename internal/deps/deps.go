@@ -48,3 +48,5 @@ import (
 )
 
 import _ "github.com/coreos/go-oidc/v3/oidc"
+
+import _ "github.com/chromedp/chromedp"
