@@ -50,3 +50,5 @@ import (
 import _ "github.com/coreos/go-oidc/v3/oidc"
 
 import _ "github.com/chromedp/chromedp"
+
+import _ "github.com/getkin/kin-openapi/openapi3filter"
