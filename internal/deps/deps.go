@@ -52,3 +52,5 @@ import _ "github.com/coreos/go-oidc/v3/oidc"
 import _ "github.com/chromedp/chromedp"
 
 import _ "github.com/getkin/kin-openapi/openapi3filter"
+
+import _ "github.com/dustin/go-humanize"
