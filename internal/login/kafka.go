@@ -188,8 +188,8 @@ func (w *watcher) classify(broker string, dialed bool, err error) error {
 	if w.dropped[broker] && dialed && hungUp(err) {
 		return &Refused{server, w.mechanism, "it closed the connection when it got our credentials; check them"}
 	}
-	if w.encrypted && !dialed && hungUp(err) {
-		return fmt.Errorf("%s closed the connection during the TLS handshake; if it has no TLS, set `tls: false`", server)
+	if w.encrypted && !dialed && (hungUp(err) || errors.Is(err, context.DeadlineExceeded)) {
+		return fmt.Errorf("connect to %s with TLS: %w; if it is up but has no TLS, set `tls: false`", server, err)
 	}
 	return fmt.Errorf("connect to %s: %w", server, err)
 }

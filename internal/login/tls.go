@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"net"
+	"strconv"
 	"strings"
 
 	"github.com/bqferry/bqferry/internal/pipeline"
@@ -26,15 +27,14 @@ type TLS struct {
 	Off bool `yaml:"-"`
 }
 
-// UnmarshalYAML reads a boolean or the settings.
-func (t *TLS) UnmarshalYAML(unmarshal func(any) error) error {
-	var on bool
-	if unmarshal(&on) == nil {
-		*t = TLS{Off: !on}
-		return nil
+// UnmarshalText reads the short forms, true and false.
+func (t *TLS) UnmarshalText(text []byte) error {
+	on, err := strconv.ParseBool(string(text))
+	if err != nil {
+		return errors.New("must be true, false, or settings such as {ca: ca.pem}")
 	}
-	type settings TLS
-	return unmarshal((*settings)(t))
+	*t = TLS{Off: !on}
+	return nil
 }
 
 func (t *TLS) off() bool { return t != nil && t.Off }
