@@ -1,0 +1,131 @@
+// Package registry reads the Confluent wire format's prefix, and fetches the schemas that it names.
+//
+// A message is dead only if the registry itself says that it has no such schema. Any other failure,
+// a 404 from a wrong URL included, is an ordinary error, on which a stream waits.
+package registry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/sr"
+
+	"github.com/bqferry/bqferry/internal/login"
+)
+
+// maxReferences bounds the schemas that one may refer to, directly or not.
+const maxReferences = 1000
+
+// Schema is a schema's text with everything that it refers to.
+type Schema struct {
+	Type sr.SchemaType
+	Text string
+	// References are in an order in which each comes after those that it needs.
+	References []Reference
+}
+
+// Reference is a schema that another refers to by Name.
+type Reference struct{ Name, Text string }
+
+// Client speaks Confluent's REST API. It is safe for concurrent use.
+type Client struct {
+	api *sr.Client
+	url string
+}
+
+// NewClient returns a client for a resolved config. It does not touch the network.
+func NewClient(config *login.HTTP) (*Client, error) {
+	base := strings.TrimRight(config.URL, "/")
+	api, err := sr.NewClient(sr.URLs(base), sr.HTTPClient(config.Client()), sr.UserAgent("bqferry"))
+	return &Client{api, base}, err
+}
+
+// Check tries the connection and the login.
+func (c *Client) Check(ctx context.Context) error {
+	_, err := c.api.SchemaByID(ctx, 1)
+	if err == nil || c.lacks(ctx, err) {
+		return nil
+	}
+	return c.failure(err)
+}
+
+// Fetch returns a schema. Its error is a *row.Dead if the registry lacks it or one of its references.
+func (c *Client) Fetch(ctx context.Context, id ID) (*Schema, error) {
+	var found sr.SubjectSchema
+	var err error
+	switch {
+	case id.isGUID:
+		found, err = c.api.SchemaByGUID(ctx, id.String())
+	case id.number > math.MaxInt32:
+		return nil, undecodable("the schema id %s is not one that a registry gives", id)
+	default:
+		found.Schema, err = c.api.SchemaByID(ctx, int(id.number))
+	}
+	if c.lacks(ctx, err) {
+		return nil, undecodable("the registry has no schema with the id %s", id)
+	}
+	if err == nil && found.Schema.Schema == "" {
+		err = errors.New("the answer holds no schema")
+	}
+	if err != nil {
+		return nil, c.failure(err)
+	}
+	schema := &Schema{Type: found.Type, Text: found.Schema.Schema}
+	return schema, c.follow(ctx, schema, found.References, map[sr.SchemaReference]bool{})
+}
+
+func (c *Client) follow(ctx context.Context, schema *Schema, references []sr.SchemaReference, seen map[sr.SchemaReference]bool) error {
+	for _, ref := range references {
+		if seen[ref] {
+			continue
+		}
+		if seen[ref] = true; len(seen) > maxReferences {
+			return undecodable("the schema has more than %d references", maxReferences)
+		}
+		// Messages outlive the subjects of their schemas.
+		found, err := c.api.SchemaByVersion(sr.WithParams(ctx, sr.ShowDeleted), ref.Subject, ref.Version)
+		if c.lacks(ctx, err) {
+			return undecodable("the schema refers to version %d of the subject %s, which the registry does not have", ref.Version, ref.Subject)
+		}
+		if err != nil {
+			return c.failure(err)
+		}
+		if err := c.follow(ctx, schema, found.References, seen); err != nil {
+			return err
+		}
+		schema.References = append(schema.References, Reference{ref.Name, found.Schema.Schema})
+	}
+	return nil
+}
+
+// lacks reports whether err is a registry's word that it does not have what was asked for.
+func (c *Client) lacks(ctx context.Context, err error) bool {
+	answer, ok := errors.AsType[*sr.ResponseError](err)
+	if !ok || answer.StatusCode != http.StatusNotFound {
+		return false
+	}
+	if answer.ErrorCode/100 == http.StatusNotFound { // 40401 to 40403: subject, version, schema
+		return true
+	}
+	// Not every registry gives those codes, so see whether there is one at this URL at all.
+	types, err := c.api.SupportedTypes(ctx)
+	return err == nil && len(types) > 0
+}
+
+// failure names the registry, and leaves out the body of its answer.
+func (c *Client) failure(err error) error {
+	if answer, ok := errors.AsType[*sr.ResponseError](err); ok {
+		err = fmt.Errorf("it answered %d %s", answer.StatusCode, http.StatusText(answer.StatusCode))
+		if answer.StatusCode == http.StatusNotFound {
+			err = fmt.Errorf("%w, but not as a registry does; check registry.url", err)
+		}
+	} else if request, ok := errors.AsType[*url.Error](err); ok {
+		err = request.Err
+	}
+	return fmt.Errorf("schema registry %s: %w", c.url, err)
+}
