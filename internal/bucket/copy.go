@@ -1,0 +1,92 @@
+package bucket
+
+import (
+	"context"
+	"crypto/rand"
+	"net/http"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+)
+
+const (
+	// Parallel is how many requests one task keeps in flight. Small objects wait on round trips.
+	Parallel = 32
+	// chunkSize is how much of an upload is held in memory, so that it can be sent again.
+	chunkSize = 8 << 20
+	// attempts bounds the tries of one request.
+	attempts = 6
+	// originKey is the metadata entry for WriteOptions.Origin.
+	originKey = "origin"
+)
+
+// copyMemory bounds the upload buffers of all copies in the process.
+var copyMemory = semaphore.NewWeighted(8 * chunkSize)
+
+// Copy streams one version of an object to another bucket, checksummed on both legs. If the source
+// is no longer at from.Version, it writes nothing and gives ErrChanged or ErrNotFound.
+func Copy(ctx context.Context, dst *Bucket, key string, src *Bucket, from Object, options WriteOptions) error {
+	held := min(from.Size, chunkSize)
+	if err := copyMemory.Acquire(ctx, held); err != nil {
+		return err
+	}
+	defer copyMemory.Release(held)
+	r, err := src.Read(ctx, from.Key)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	if r.Version != from.Version {
+		return src.wrap("read", from.Key, ErrChanged)
+	}
+	options.Size = from.Size
+	return dst.Write(ctx, key, r, options)
+}
+
+// Each calls do for every item, Parallel at a time, and stops at the first error.
+func Each[T any](ctx context.Context, items []T, do func(context.Context, T) error) error {
+	group, running := errgroup.WithContext(ctx)
+	group.SetLimit(Parallel)
+	for _, item := range items {
+		if running.Err() != nil {
+			break
+		}
+		group.Go(func() error { return do(running, item) })
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return ctx.Err()
+}
+
+// Clear deletes every object below a folder.
+func (b *Bucket) Clear(ctx context.Context, folder string) error {
+	if files, ok := b.store.(*folderStore); ok {
+		return b.wrap("delete", folder, files.removeAll(b.Join(folder).Path))
+	}
+	objects, err := b.List(ctx, folder)
+	if err != nil {
+		return err
+	}
+	return Each(ctx, objects, func(ctx context.Context, o Object) error { return b.Delete(ctx, o.Key) })
+}
+
+// TryWriting creates, reads, lists and deletes a hidden object, to learn whether all that is permitted.
+func (b *Bucket) TryWriting(ctx context.Context) error {
+	folder := ".bqferry-check-" + rand.Text()
+	if err := b.WriteAll(ctx, folder+"/probe", []byte("probe"), WriteOptions{IfVersion: Absent}); err != nil {
+		return err
+	}
+	if _, err := b.ReadAll(ctx, folder+"/probe"); err != nil {
+		return err
+	}
+	return b.Clear(ctx, folder)
+}
+
+// tune keeps a connection for each parallel request, and gives up on a server that never answers.
+func tune(t *http.Transport) {
+	t.MaxIdleConns, t.MaxIdleConnsPerHost = 4*Parallel, 4*Parallel
+	t.ResponseHeaderTimeout = 2 * time.Minute
+	t.WriteBufferSize, t.ReadBufferSize = 32<<10, 32<<10
+}

@@ -1,0 +1,144 @@
+package bucket
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// The kinds of store.
+const (
+	S3     = "s3"
+	GCS    = "gs"
+	Folder = "file"
+)
+
+// Location is a folder or an object in a store. Parsing one touches no network.
+type Location struct {
+	Scheme string
+	// Host is the bucket's name, and is empty for a Folder.
+	Host string
+	// Path has no slash at either end. It is never percent-escaped: a % in it is a % in the key.
+	Path string
+
+	options string
+}
+
+// Parse reads s3://bucket/path?options, gs://bucket/path?options, file:///path, or a plain path,
+// which is taken relative to dir. Its errors never quote the options, which may hold a secret.
+func Parse(raw, dir string) (Location, error) {
+	scheme, rest, isURL := strings.Cut(raw, "://")
+	scheme = strings.ToLower(scheme)
+	switch {
+	case raw == "":
+		return Location{}, errors.New("is empty; give s3://bucket/path, gs://bucket/path or a folder")
+	case !isURL:
+		return parsePath(raw, dir)
+	case scheme == Folder:
+		return parsePath(rest, dir)
+	case scheme == "s3a" || scheme == "s3n": // Hadoop's names for S3
+		scheme = S3
+	case scheme != S3 && scheme != GCS:
+		return Location{}, fmt.Errorf("%s:// is not supported; give s3://bucket/path, gs://bucket/path or a folder", scheme)
+	}
+	rest, options, _ := strings.Cut(rest, "?")
+	host, path, _ := strings.Cut(rest, "/")
+	if host == "" || strings.ContainsAny(host, "@: ") {
+		return Location{}, fmt.Errorf("a bucket's name must follow %s://; credentials come from the environment, "+
+			"and another server is given as ?endpoint=URL", scheme)
+	}
+	query, err := url.ParseQuery(options)
+	if err != nil {
+		return Location{}, errors.New("the options after ? are not of the form name=value&name=value")
+	}
+	if err := checkOptions(scheme, query); err != nil {
+		return Location{}, err
+	}
+	return Location{scheme, host, strings.Trim(path, "/"), query.Encode()}, nil
+}
+
+func checkOptions(scheme string, query url.Values) error {
+	if query.Has("endpoint") {
+		u, err := url.Parse(query.Get("endpoint"))
+		if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil {
+			return errors.New("endpoint= must be an http:// or https:// address with no password in it")
+		}
+	}
+	for name := range query {
+		if scheme == GCS && name != "endpoint" && name != "anonymous" {
+			return fmt.Errorf("gs:// takes the options endpoint and anonymous, not %q", name)
+		}
+	}
+	return nil
+}
+
+func parsePath(path, dir string) (Location, error) {
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(dir, path)
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return Location{}, err
+	}
+	return Location{Scheme: Folder, Path: strings.Trim(filepath.ToSlash(resolveFolders(path)), "/")}, nil
+}
+
+// resolveFolders follows the symbolic links among the folders of path, as far as they exist.
+// A file keeps its own name, which is the one that a listing of its folder gives it.
+func resolveFolders(path string) string {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		if resolved, err := filepath.EvalSymlinks(path); err == nil {
+			return resolved
+		}
+	}
+	parent := filepath.Dir(path)
+	if parent == path {
+		return path
+	}
+	return filepath.Join(resolveFolders(parent), filepath.Base(path))
+}
+
+// String returns the canonical URL: the same however the location was spelled, and without options.
+func (l Location) String() string {
+	if l.Path == "" && l.Scheme != Folder {
+		return l.Scheme + "://" + l.Host
+	}
+	return l.Scheme + "://" + l.Host + "/" + l.Path
+}
+
+// Join returns the location of a key below l, reached with the same options.
+func (l Location) Join(key string) Location {
+	l.Path = join(l.Path, strings.TrimSuffix(key, "/"))
+	return l
+}
+
+// Root returns the top of l's bucket or file system.
+func (l Location) Root() Location {
+	l.Path = ""
+	return l
+}
+
+// Key returns the key below l of a canonical URL. It is empty for l itself, and false for a URL elsewhere.
+func (l Location) Key(canonical string) (string, bool) {
+	if canonical == l.String() {
+		return "", true
+	}
+	return strings.CutPrefix(canonical, strings.TrimSuffix(l.String(), "/")+"/")
+}
+
+// Overlaps reports whether one of the two locations is, or is within, the other.
+func (l Location) Overlaps(other Location) bool {
+	_, below := l.Key(other.String())
+	_, above := other.Key(l.String())
+	return below || above
+}
+
+func join(folder, key string) string {
+	if folder == "" || key == "" {
+		return folder + key
+	}
+	return folder + "/" + key
+}
