@@ -1,0 +1,209 @@
+package ledger
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+const (
+	// maxPlanAge is short of the six months for which BigQuery remembers a job's ID.
+	maxPlanAge = 150 * 24 * time.Hour
+	// stageLife is how long staged files that nobody removed are kept.
+	stageLife = 48 * time.Hour
+	stageTime = "20060102T150405Z"
+)
+
+// ErrMiscount means that a job has landed, and is recorded, with other than the planned number of rows.
+var ErrMiscount = errors.New("the row count is wrong")
+
+// Planner looks at the source, compares it with head.Loaded, and returns nil if there is nothing to
+// do. It must not use a look that it took before it was called. It writes a job's files to stage,
+// which is empty, and adds the columns that they need; if it returns neither a plan nor an error,
+// it leaves stage empty. It is called again when its plan loses to another process, and must not
+// change head.Loaded in place.
+type Planner[S any] func(ctx context.Context, head Head[S], stage *bucket.Bucket) (*Plan[S], error)
+
+// Report is what a Sync did. It holds even when Sync returns an error.
+type Report[S any] struct {
+	// Head is the last entry that was read or written.
+	Head Head[S]
+	// Landed are the plans whose success this Sync recorded, whoever made them, with the Rows that
+	// their jobs reported. Of all processes, one at most reports a plan.
+	Landed []Plan[S]
+}
+
+// Sync settles the unit's unfinished job, if any, and then plans and runs a new one. It may be
+// repeated, raced and killed at any point.
+//
+// The failure of its own job is returned, as warehouse.ErrJobFailed; an earlier plan that fails is
+// planned anew. After any other error a plan may remain, for the next Sync to settle. Staged files
+// and a Job.From scratch table are removed once no job can need them.
+func (l *Ledger[S]) Sync(ctx context.Context, unit string, planner Planner[S]) (Report[S], error) {
+	s := &syncer[S]{Ledger: l, unit: unit}
+	for {
+		done, err := s.step(ctx, planner)
+		if done || err != nil {
+			return s.Report, err
+		}
+	}
+}
+
+type syncer[S any] struct {
+	*Ledger[S]
+	Report Report[S]
+	unit   string
+}
+
+func (s *syncer[S]) step(ctx context.Context, planner Planner[S]) (done bool, err error) {
+	head, err := s.Head(ctx, s.unit)
+	if err != nil {
+		return false, err
+	}
+	s.Report.Head = head
+	if head.Plan != nil {
+		if err := s.settle(ctx); !errors.Is(err, warehouse.ErrJobFailed) {
+			return false, err
+		}
+		return false, nil
+	}
+
+	id := rand.Text()
+	stage := "stage/" + time.Now().UTC().Format(stageTime) + "-" + id
+	plan, err := planner(ctx, head, s.root.Sub(stage))
+	if err != nil {
+		s.discard(ctx, &Plan[S]{Stage: stage})
+	}
+	if err != nil || plan == nil {
+		return true, err
+	}
+	plan.Job.ID, plan.Job.Table, plan.Stage = "bqferry_"+id, s.table.Name, stage
+	next := Head[S]{Loaded: head.Loaded, Plan: plan}
+	if len(plan.Job.Files) == 0 && plan.Job.From == "" {
+		next = Head[S]{Loaded: plan.Loaded}
+	}
+	won, err := s.create(ctx, next)
+	switch {
+	case err != nil: // the entry may yet appear, so its files stay
+		return false, err
+	case !won:
+		s.discard(ctx, plan)
+		return false, nil
+	case next.Plan == nil:
+		s.Report.Landed = append(s.Report.Landed, *plan)
+		return !plan.More, nil
+	}
+	s.env.Observer.JobStarted(s.table.Name)
+	return !plan.More, s.settle(ctx)
+}
+
+// settle runs the head's plan and records how it ended. Only a finished job with an error has
+// failed: one that is absent, or whose answer was lost, may still be run by another process.
+func (s *syncer[S]) settle(ctx context.Context) error {
+	head := s.Report.Head
+	plan := *head.Plan
+	if err := s.checkRunnable(ctx, head); err != nil {
+		return err
+	}
+	rows, failure := s.env.Warehouse.Run(ctx, plan.Job)
+	next := Head[S]{Loaded: head.Loaded}
+	switch {
+	case failure == nil:
+		next.Loaded = plan.Loaded
+	case !errors.Is(failure, warehouse.ErrJobFailed):
+		return fmt.Errorf("job %s: %w", plan.Job.ID, failure)
+	case errors.Is(failure, warehouse.ErrBadData):
+		next.Rejected = &plan
+	}
+	won, err := s.create(ctx, next)
+	if err != nil {
+		return err
+	}
+	s.discard(ctx, &plan)
+	if failure != nil {
+		return fmt.Errorf("job %s: %w", plan.Job.ID, failure)
+	}
+	if won {
+		plan.Rows = rows
+		s.Report.Landed = append(s.Report.Landed, plan)
+	}
+	if want := head.Plan.Rows; want != 0 && rows != want {
+		return fmt.Errorf("%w: job %s wrote %d rows to %s, of %d; run `bqferry verify`", ErrMiscount, plan.Job.ID, rows, s.table.Name, want)
+	}
+	return nil
+}
+
+func (s *syncer[S]) checkRunnable(ctx context.Context, head Head[S]) error {
+	if time.Since(head.At) > maxPlanAge {
+		return fmt.Errorf("job %s was planned on %s, too long ago to learn whether it ran; move %s away and run with --adopt",
+			head.Plan.Job.ID, head.At.Format(time.DateOnly), s.URL())
+	}
+	// A job names its table, and would land in a newer one of that name, whose ledger lacks it.
+	now, err := s.env.Warehouse.Describe(ctx, s.table.Name)
+	if errors.Is(err, warehouse.ErrNotFound) || err == nil && !now.Created.Equal(s.table.Created) {
+		return fmt.Errorf("%s was dropped during the run; run again", s.table.Name)
+	}
+	return err
+}
+
+// create writes the entry after Report.Head if there is none yet. Any answer but success may hide
+// a success, so it then reads the entry back to see whose it is.
+func (s *syncer[S]) create(ctx context.Context, next Head[S]) (won bool, err error) {
+	next.N, next.At, next.Token = s.Report.Head.N+1, time.Now().UTC(), rand.Text()
+	key := entryKey(s.unit, next.N)
+	stored, err := backoff.Retry(ctx, func() (stored Head[S], err error) {
+		if err = s.write(ctx, key, next, bucket.Absent); err == nil {
+			return next, nil
+		}
+		if s.read(ctx, key, &stored) == nil {
+			return stored, nil
+		}
+		if !errors.Is(err, bucket.ErrChanged) { // the store has done its own retrying
+			err = backoff.Permanent(err)
+		}
+		return stored, err // S3 refuses a write while a rival's is still under way
+	}, backoff.WithMaxTries(5))
+	if err != nil {
+		return false, err
+	}
+	s.Report.Head = stored
+	return stored.Token == next.Token, nil
+}
+
+// discard removes what was staged for a plan, even if ctx has ended. What stays is only litter.
+func (l *Ledger[S]) discard(ctx context.Context, plan *Plan[S]) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	defer cancel()
+	var err error
+	if path.Dir(plan.Stage) == "stage" {
+		err = l.root.Clear(ctx, plan.Stage)
+	}
+	if plan.Job.From != "" {
+		err = errors.Join(err, l.env.Warehouse.Drop(ctx, plan.Job.From))
+	}
+	if err != nil {
+		l.env.Log.Warn("staged data was left behind", "error", err)
+	}
+}
+
+// SweepStage removes old staged files, which killed processes leave. If a plan still names them,
+// its job fails and is planned anew.
+func SweepStage(ctx context.Context, root *bucket.Bucket) error {
+	folders, _, err := root.Dir(ctx, "stage")
+	for _, folder := range folders {
+		stamp, _, _ := strings.Cut(path.Base(folder), "-")
+		if made, parseErr := time.Parse(stageTime, stamp); parseErr == nil && time.Since(made) > stageLife {
+			err = errors.Join(err, root.Clear(ctx, folder))
+		}
+	}
+	return err
+}
