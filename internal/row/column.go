@@ -96,6 +96,9 @@ type Column struct {
 	Precision, Scale int
 	// MaxLength bounds a STRING in characters or BYTES in bytes; 0 is no bound.
 	MaxLength int
+	// Min and Max bound an INT64 that the warehouse stores in fewer bits; Max is 0 for no bound.
+	// They are not part of the JSON form.
+	Min, Max int64
 	// Element is the type of a RANGE's ends.
 	Element Type
 	// Fields are the columns of a RECORD.

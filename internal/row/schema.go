@@ -14,6 +14,9 @@ type Schema struct {
 
 	byKey    map[string]*Field // by key as recorded, and folded
 	required []*Field
+	// Of a table's top only:
+	fieldCount int
+	rescued    *Field
 }
 
 // Field is a column within a Schema.
@@ -29,9 +32,10 @@ type Field struct {
 	Record *Schema
 
 	tag     uint64
+	label   []byte   // in NDJSON
 	widens  bool     // an inferred column that a wider number may still change
 	unit    timeUnit // of a number in a TIMESTAMP column; 0 if unknown
-	bounded bool     // the partition column: Builder.Window applies
+	bounded bool     // the partition column: Bounds apply
 }
 
 // Rules are what a pipeline's config adds to the columns of its table.
@@ -44,8 +48,17 @@ type Rules struct {
 
 // NewSchema prepares a table's columns.
 func NewSchema(columns []Column, rules Rules) *Schema {
-	return (&compiler{Rules: rules}).record(columns, "", "")
+	c := compiler{Rules: rules}
+	s := c.record(columns, "", "")
+	s.fieldCount = c.fields
+	if f := s.Named(RescuedColumn); f != nil && (f.Type == JSON || f.Type == String) && f.Mode == Nullable {
+		s.rescued = f
+	}
+	return s
 }
+
+// FieldCount returns the number of a table's fields, at every depth: one more than the highest ID.
+func (s *Schema) FieldCount() int { return s.fieldCount }
 
 type compiler struct {
 	Rules
@@ -57,7 +70,7 @@ func (c *compiler) record(columns []Column, path, keyPath string) *Schema {
 	top := path == ""
 	for i, column := range columns {
 		f, key := &s.Fields[i], column.Key()
-		*f = Field{Column: column, Index: i, ID: c.fields, Path: path + column.Name}
+		*f = Field{Column: column, Index: i, ID: c.fields, Path: path + column.Name, label: jsonLabel(column)}
 		c.fields++
 		f.tag = protowire.EncodeTag(protowire.Number(i+1), wireType(f.Type))
 		override, pinned := c.Overrides.find(f.Path, keyPath+key)

@@ -1,0 +1,59 @@
+// Package decode reads records into rows. A decoder knows its format's syntax and nothing else:
+// the rules of conversion are row.Builder's. This package has JSON; the formats that need a
+// schema are in the packages below it.
+package decode
+
+import (
+	"context"
+	"errors"
+
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+// Decoder reads the records of one format and writer schema. It is not safe for concurrent use.
+type Decoder interface {
+	// Decode writes a record into the row that b has started, and rescues what does not fit.
+	// The caller commits or aborts the row. Its error is a *row.Dead or ErrBlank.
+	Decode(b *row.Builder, record []byte) error
+	// Infer adds the record's fields to shape. A record that cannot be decoded adds nothing.
+	Infer(shape *row.Shape, record []byte)
+	// Name is the full name of the writer schema, such as com.acme.Order, or empty.
+	Name() string
+}
+
+// ErrBlank is the error of a record that holds only white space. It is skipped.
+var ErrBlank = errors.New("the record is blank")
+
+// Format is how a topic's messages are encoded. It is safe for concurrent use.
+type Format interface {
+	// NewResolver returns a Resolver for one goroutine.
+	NewResolver() Resolver
+	// Check tries the format's connections, if it has any.
+	Check(ctx context.Context) error
+}
+
+// Resolver finds the Decoder of each message.
+type Resolver interface {
+	// Resolve returns the decoder of a message's value, and the part of it that the decoder reads.
+	// schemaID is the message's SchemaIDHeader, or nil. A *row.Dead is the message's own fault.
+	// Any other error is an outage, and the caller asks again later.
+	Resolve(ctx context.Context, value, schemaID []byte) (d Decoder, record []byte, err error)
+}
+
+// SchemaIDHeader is the Kafka header in which Confluent's serializers may put a value's schema id.
+const SchemaIDHeader = "__value_schema_id"
+
+// PlainJSON is the Format of messages that are each one JSON object.
+type PlainJSON struct{}
+
+// NewResolver returns a Resolver that always gives the same JSON decoder.
+func (PlainJSON) NewResolver() Resolver { return new(jsonResolver) }
+
+// Check has nothing to try.
+func (PlainJSON) Check(context.Context) error { return nil }
+
+type jsonResolver struct{ json JSON }
+
+func (r *jsonResolver) Resolve(_ context.Context, value, _ []byte) (Decoder, []byte, error) {
+	return &r.json, value, nil
+}

@@ -1,0 +1,218 @@
+package decode
+
+import (
+	"bytes"
+	"strconv"
+
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+// JSON is the Decoder of JSON objects. It encodes as it reads, in one pass, with no allocation
+// for a record that becomes a row. The zero value is ready to use.
+type JSON struct {
+	scanner
+	b *row.Builder
+
+	schema *row.Schema
+	top    hint
+	hints  []hint // by Field.ID
+	steps  []step // the way from the top to the object being read
+	path   []byte
+}
+
+// hint is what earlier records taught about a column. Producers mostly repeat their order of
+// keys, so the next key is first compared with the one that came next last time.
+type hint struct {
+	field *row.Field
+	// label is the key as it was last written, with its quotes and colon.
+	label []byte
+	// next followed this column; first began the RECORD that this column is.
+	next, first *hint
+	// value is where the column's value starts, if the record being read has one.
+	value int
+}
+
+// step is a key's position in the input, or, below zero, a list's index as ^index.
+type step int
+
+// Name is empty, as JSON has no writer schema.
+func (d *JSON) Name() string { return "" }
+
+// Infer implements Decoder.
+func (d *JSON) Infer(shape *row.Shape, record []byte) {
+	if i, err := d.open(record); err == nil && d.close(d.skip(i, 0)) == nil {
+		d.walk(i, 0, shape)
+	}
+}
+
+// Decode implements Decoder.
+func (d *JSON) Decode(b *row.Builder, record []byte) error {
+	i, err := d.open(record)
+	if err != nil {
+		return err
+	}
+	if schema := b.Schema(); schema != d.schema {
+		d.schema, d.top, d.hints = schema, hint{}, make([]hint, schema.FieldCount())
+	}
+	d.b, d.steps = b, d.steps[:0]
+	return d.close(d.object(i, d.schema, &d.top))
+}
+
+func (d *JSON) object(i int, schema *row.Schema, parent *hint) int {
+	guess := &parent.first
+	i, done := d.first(i, '}')
+	for !done {
+		key, h := i, *guess
+		if h != nil && bytes.HasPrefix(d.data[i:], h.label) {
+			i += len(h.label)
+		} else if h, i = d.lookUp(i, schema); i == failed {
+			return failed
+		} else if h != nil {
+			*guess = h
+		}
+		if i = d.space(i); h == nil {
+			i = d.unknown(key, i)
+		} else {
+			i, guess = d.member(key, i, h), &h.next
+		}
+		if d.at(i) == ',' && d.at(i+1) == '"' {
+			i++
+		} else {
+			i, done = d.next(i, '}')
+		}
+	}
+	return i
+}
+
+// lookUp reads a key and finds its column, if it has one.
+func (d *JSON) lookUp(start int, schema *row.Schema) (*hint, int) {
+	key, i := d.key(start)
+	if i == failed {
+		return nil, failed
+	}
+	f := schema.Field(key)
+	if f == nil {
+		return nil, i
+	}
+	h := &d.hints[f.ID]
+	h.field, h.label = f, append(h.label[:0], d.data[start:i]...)
+	return h, i
+}
+
+// unknown rescues the value of a key with no column, unless it says nothing.
+func (d *JSON) unknown(key, start int) int {
+	d.content = false
+	end := d.skip(start, d.depth())
+	if end != failed && d.content {
+		d.rescue(key, start, end, row.NewField)
+	}
+	return end
+}
+
+// member writes the value at start to its column, or rescues it.
+func (d *JSON) member(key, start int, h *hint) int {
+	f := h.field
+	switch {
+	case d.at(start) == 'n':
+		return d.literal(start, "null")
+	case d.b.Has(f):
+		return d.repeatedKey(key, start, h)
+	}
+	h.value = start
+	var end int
+	var misfit row.Cause
+	if f.Mode == row.Repeated {
+		end, misfit = d.list(key, start, h)
+	} else {
+		end, misfit = d.value(step(key), start, h)
+	}
+	if misfit != "" && end != failed {
+		d.rescue(key, start, end, misfit)
+	}
+	return end
+}
+
+// repeatedKey handles a second value for one column, which is rescued unless it is the same.
+func (d *JSON) repeatedKey(key, start int, h *hint) int {
+	end := d.skip(start, d.depth())
+	if end == failed {
+		return failed
+	}
+	first, second := d.data[h.value:], d.data[start:end]
+	if !bytes.HasPrefix(first, second) || bytes.IndexByte([]byte(",} \t\r\n"), first[len(second)]) < 0 {
+		d.rescue(key, start, end, row.TypeMismatch)
+	}
+	return end
+}
+
+// value writes one value, or one element of a list. If it does not fit, it says why.
+func (d *JSON) value(via step, start int, h *hint) (end int, misfit row.Cause) {
+	f, c := h.field, d.at(start)
+	var v row.Value
+	switch {
+	case c == '{' && f.Type == row.Record:
+		d.steps = append(d.steps, via)
+		mark := d.b.Begin(f)
+		end = d.object(start, f.Record, h)
+		d.steps = d.steps[:len(d.steps)-1]
+		if end != failed && !d.b.End(f, mark) {
+			return end, row.MissingRequired
+		}
+		return end, ""
+	case c == '{' || c == '[' || c == 'n' || f.Type == row.JSON:
+		if end = d.skip(start, d.depth()); end == failed || c == 'n' {
+			return end, row.TypeMismatch
+		}
+		v = row.Value{Kind: row.KindJSON, Bytes: d.data[start:end]}
+	case c == '"':
+		if v.Bytes, end = d.string(start); d.unpaired {
+			return end, row.TypeMismatch
+		}
+	default:
+		v, end = d.scalar(start)
+	}
+	if end == failed || !d.b.Put(f, v) {
+		return end, row.TypeMismatch
+	}
+	return end, ""
+}
+
+// list writes all of a list or none of it, since leaving out an element would shift the others.
+func (d *JSON) list(key, start int, h *hint) (end int, misfit row.Cause) {
+	if d.at(start) != '[' {
+		return d.skip(start, d.depth()), row.TypeMismatch
+	}
+	mark := d.b.Mark()
+	d.steps = append(d.steps, step(key))
+	i, done := d.first(start, ']')
+	for index := 0; !done && misfit == ""; index++ {
+		i, misfit = d.value(^step(index), i, h)
+		i, done = d.next(i, ']')
+	}
+	d.steps = d.steps[:len(d.steps)-1]
+	if misfit == "" || i == failed {
+		return i, ""
+	}
+	d.b.Undo(h.field, mark)
+	return d.skip(start, d.depth()), misfit
+}
+
+// depth is the number of objects and lists that are open.
+func (d *JSON) depth() int { return len(d.steps) + 1 }
+
+func (d *JSON) rescue(key, start, end int, why row.Cause) {
+	d.path = d.path[:0]
+	for _, s := range d.steps {
+		d.path = append(d.appendStep(d.path, s), '.')
+	}
+	d.path = d.appendStep(d.path, step(key))
+	d.b.Rescue(d.path, d.data[start:end], why)
+}
+
+func (d *JSON) appendStep(path []byte, s step) []byte {
+	if s < 0 {
+		return strconv.AppendInt(path, int64(^s), 10)
+	}
+	key, _ := d.string(int(s))
+	return append(path, key...)
+}

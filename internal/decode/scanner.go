@@ -1,0 +1,265 @@
+package decode
+
+import (
+	"bytes"
+	"fmt"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+// scanner reads the syntax of RFC 8259. Its methods take the position at which something starts
+// and return the position after it, or failed, having recorded why in err.
+//
+// It stands in place of a general JSON library because the decoder must see positions in the
+// input: to match a key by comparing bytes, and to go back and rescue a value as it was written.
+type scanner struct {
+	data []byte
+	text []byte // the latest string that had escapes, decoded
+	// unpaired says that the latest string had half a surrogate pair, which text spells as its escape.
+	unpaired bool
+	// content is set by skip at anything but nulls, empty lists and objects of those.
+	content bool
+	err     *row.Dead
+}
+
+const failed = -1
+
+var byteOrderMark = []byte("\ufeff")
+
+// open starts on a record and returns the position of its opening brace.
+func (s *scanner) open(record []byte) (int, error) {
+	s.data = bytes.TrimPrefix(record, byteOrderMark)
+	i := s.space(0)
+	switch {
+	case i == len(s.data):
+		return 0, ErrBlank
+	case s.data[0] == 0 && len(s.data) >= 5:
+		return 0, &row.Dead{Cause: row.InvalidJSON, Detail: "not JSON: it starts with a zero byte, as the Confluent wire format does"}
+	case !utf8.Valid(s.data):
+		return 0, &row.Dead{Cause: row.InvalidJSON, Detail: "not JSON: it is not UTF-8 text"}
+	case s.data[i] == '{':
+		return i, nil
+	}
+	if err := s.close(s.skip(i, 0)); err != nil {
+		return 0, err
+	}
+	return 0, &row.Dead{Cause: row.NotObject, Detail: "the record is JSON, but not an object"}
+}
+
+// close checks that the record ends at i.
+func (s *scanner) close(i int) error {
+	if i != failed {
+		if i = s.space(i); i == len(s.data) {
+			return nil
+		}
+		s.fail(i, "the end of the record")
+	}
+	return s.err
+}
+
+func (s *scanner) fail(i int, expected string) int {
+	s.err = &row.Dead{Cause: row.InvalidJSON, Detail: fmt.Sprintf("not JSON: expected %s at byte %d", expected, i+1)}
+	if i >= len(s.data) {
+		s.err.Detail = fmt.Sprintf("not JSON: it is cut off after %d bytes, before %s", len(s.data), expected)
+	}
+	return failed
+}
+
+// at returns the byte at i, or 0 past the end.
+func (s *scanner) at(i int) byte {
+	if uint(i) < uint(len(s.data)) {
+		return s.data[i]
+	}
+	return 0
+}
+
+func (s *scanner) space(i int) int {
+	const spaces = 1<<' ' | 1<<'\n' | 1<<'\r' | 1<<'\t'
+	for uint(i) < uint(len(s.data)) && s.data[i] <= ' ' && uint64(spaces)>>s.data[i]&1 != 0 {
+		i++
+	}
+	return i
+}
+
+// first steps into the object or list at i. It returns the position of its first member, or,
+// with done, the position after it.
+func (s *scanner) first(i int, closer byte) (next int, done bool) {
+	if i = s.space(i + 1); s.at(i) == closer {
+		return i + 1, true
+	}
+	return i, false
+}
+
+// next is as first, from the end of a member. A failure is done too.
+func (s *scanner) next(i int, closer byte) (next int, done bool) {
+	if i == failed {
+		return failed, true
+	}
+	switch i = s.space(i); s.at(i) {
+	case ',':
+		return s.space(i + 1), false
+	case closer:
+		return i + 1, true
+	default:
+		return s.fail(i, "a comma or "+string(closer)), true
+	}
+}
+
+// key reads a member's key and its colon.
+func (s *scanner) key(i int) (key []byte, next int) {
+	if s.at(i) != '"' {
+		return nil, s.fail(i, "a key in double quotes")
+	}
+	if key, i = s.string(i); i == failed {
+		return nil, failed
+	}
+	if i = s.space(i); s.at(i) != ':' {
+		return nil, s.fail(i, "a colon")
+	}
+	return key, i + 1
+}
+
+// string returns a string's text, which is valid until the next one is read.
+func (s *scanner) string(i int) (text []byte, next int) {
+	s.unpaired = false
+	rest := s.data[i+1:]
+	if n := row.PlainPrefix(rest); n < len(rest) && rest[n] == '"' {
+		return rest[:n], i + n + 2
+	}
+	return s.escapedString(i + 1)
+}
+
+func (s *scanner) escapedString(i int) (text []byte, next int) {
+	text = s.text[:0]
+	for {
+		plain := row.PlainPrefix(s.data[i:])
+		text, i = append(text, s.data[i:i+plain]...), i+plain
+		switch s.at(i) {
+		case '"':
+			s.text = text
+			return text, i + 1
+		case '\\':
+		default:
+			return nil, s.fail(i, "a closing quote")
+		}
+		r, n := row.Unescape(s.data[i:])
+		switch {
+		case n == 0:
+			return nil, s.fail(i+1, "a valid escape")
+		case utf16.IsSurrogate(r):
+			text, s.unpaired = append(text, s.data[i:i+n]...), true
+		default:
+			text = utf8.AppendRune(text, r)
+		}
+		i += n
+	}
+}
+
+// number reads a number. A small whole one is worked out on the way; any other stays text,
+// so that it never passes through a float.
+func (s *scanner) number(start int) (row.Value, int) {
+	data, i := s.data, start
+	negative := s.at(i) == '-'
+	if negative {
+		i++
+	}
+	first := i
+	var n int64
+	for ; uint(i) < uint(len(data)) && data[i]-'0' < 10; i++ {
+		n = n*10 + int64(data[i]-'0')
+	}
+	if i == first || data[first] == '0' && i > first+1 {
+		return row.Value{}, s.fail(first, "a value")
+	}
+	whole := i
+	if s.at(i) == '.' {
+		i = s.digits(i + 1)
+	}
+	if s.at(i)|0x20 == 'e' {
+		if i++; s.at(i) == '+' || s.at(i) == '-' {
+			i++
+		}
+		i = s.digits(i)
+	}
+	switch {
+	case i == failed:
+		return row.Value{}, failed
+	case i > whole || whole-first > 18 || negative && n == 0:
+		return row.Value{Kind: row.KindNumber, Bytes: data[start:i]}, i
+	case negative:
+		return row.Int(-n), i
+	default:
+		return row.Int(n), i
+	}
+}
+
+func (s *scanner) digits(start int) int {
+	i := start
+	for s.at(i)-'0' < 10 {
+		i++
+	}
+	if i == start {
+		return s.fail(i, "a digit")
+	}
+	return i
+}
+
+func (s *scanner) literal(i int, word string) int {
+	if end := i + len(word); end <= len(s.data) && string(s.data[i:end]) == word {
+		return end
+	}
+	return s.fail(i, "a value")
+}
+
+// scalar reads a string, a number or a boolean.
+func (s *scanner) scalar(i int) (row.Value, int) {
+	switch s.at(i) {
+	case '"':
+		text, next := s.string(i)
+		return row.Value{Kind: row.KindText, Bytes: text}, next
+	case 't':
+		return row.Value{Kind: row.KindBool, Int: 1}, s.literal(i, "true")
+	case 'f':
+		return row.Value{Kind: row.KindBool}, s.literal(i, "false")
+	default:
+		return s.number(i)
+	}
+}
+
+// skip checks any value that lies within depth objects and lists.
+func (s *scanner) skip(i, depth int) int { return s.walk(i, depth, nil) }
+
+// walk checks a value, and adds it to shape, which may be nil.
+func (s *scanner) walk(i, depth int, shape *row.Shape) int {
+	c := s.at(i)
+	if (c == '{' || c == '[') && depth >= row.MaxNesting {
+		s.err = &row.Dead{Cause: row.TooLarge, Detail: fmt.Sprintf("the record nests more than %d deep", row.MaxNesting)}
+		return failed
+	}
+	var done bool
+	switch c {
+	case '{':
+		shape.Object()
+		for i, done = s.first(i, '}'); !done; i, done = s.next(i, '}') {
+			var key []byte
+			if key, i = s.key(i); i != failed {
+				i = s.walk(s.space(i), depth+1, shape.Field(key))
+			}
+		}
+	case '[':
+		for i, done = s.first(i, ']'); !done; i, done = s.next(i, ']') {
+			i, s.content = s.walk(i, depth+1, shape.Element()), true
+		}
+	case 'n':
+		shape.Null()
+		i = s.literal(i, "null")
+	default:
+		var v row.Value
+		v, i = s.scalar(i)
+		shape.Value(v)
+		s.content = true
+	}
+	return i
+}

@@ -1,0 +1,205 @@
+package row
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// Builder encodes one row at a time onto the end of a Batch, and allocates nothing once its
+// buffers have grown. A row is Start, then any of Put, Begin and Rescue in any order, then Commit
+// or Abort. The elements of a list must follow one another. It is not safe for concurrent use.
+type Builder struct {
+	Bounds
+	batch *Batch
+	buf   []byte
+
+	// A column has a value if set[its ID] is the stamp of the record being written.
+	// Every record, nested ones too, gets a new stamp, so nothing is ever cleared.
+	set           []uint64
+	stamp, stamps uint64
+
+	rescues   rescues
+	rescued   *Field // _rescued; nil if the table has none
+	partition int64  // the partition column's time
+	grows     bool
+	scratch   []byte
+	json      jsonCopier
+}
+
+// Bounds are what a job allows of its rows. The zero value allows everything.
+type Bounds struct {
+	// MaxRow bounds an encoded row in bytes.
+	MaxRow int
+	// Earliest and Latest bound the partition column's time, in microseconds from the epoch.
+	// A value outside them does not fit.
+	Earliest, Latest int64
+	// Kept is the earliest time whose partition has not expired.
+	Kept int64
+}
+
+// ErrExpired is Commit's answer for a row that the table's partition expiry would remove at once.
+var ErrExpired = errors.New("the row's partition has expired")
+
+// Start begins a row at the end of batch.
+func (b *Builder) Start(batch *Batch) {
+	if n := batch.Schema.fieldCount; n > len(b.set) {
+		b.set = make([]uint64, n)
+	}
+	b.batch, b.buf, b.rescued = batch, batch.Buf, batch.Schema.rescued
+	b.stamps++
+	b.stamp, b.partition, b.grows = b.stamps, math.MaxInt64, false
+	b.rescues.truncate(0)
+}
+
+// Schema returns the schema of the row being written.
+func (b *Builder) Schema() *Schema { return b.batch.Schema }
+
+// Oversize reports whether the row has passed MaxRow, so that a decoder whose input can expand
+// may stop early. Commit will refuse it.
+func (b *Builder) Oversize() bool {
+	return b.MaxRow > 0 && (len(b.buf)-len(b.batch.Buf) > b.MaxRow || len(b.rescues.text) > b.MaxRow)
+}
+
+// Has reports whether the record being written has a value for f.
+func (b *Builder) Has(f *Field) bool { return b.set[f.ID] == b.stamp }
+
+// Put writes v to the column f of the record being written, or as one more element if f is
+// REPEATED. It returns false, having written nothing, if v does not fit or f has a value already.
+func (b *Builder) Put(f *Field, v Value) bool {
+	set := &b.set[f.ID]
+	if *set == b.stamp && f.Mode != Repeated {
+		return false
+	}
+	// The commonest pairs skip the general switch.
+	switch {
+	case f.Type == String && v.Kind == KindText && f.MaxLength == 0:
+		b.putBytes(f, v.Bytes)
+	case f.Type == Int64 && v.Kind == KindInt && f.Max == 0, f.Type == Bool && v.Kind == KindBool:
+		b.putVarint(f, v.Int)
+	case !b.convert(f, v):
+		return false
+	}
+	*set = b.stamp
+	return true
+}
+
+// Fill writes v to one of bqferry's own columns, and rescues it if it does not fit. f is nil
+// where the table lacks that column.
+func (b *Builder) Fill(f *Field, v Value) {
+	if f != nil && !b.Put(f, v) {
+		b.RescueValue([]byte(f.Name), v, TypeMismatch)
+	}
+}
+
+func appendVarint(buf []byte, n uint64) []byte {
+	for ; n >= 0x80; n >>= 7 {
+		buf = append(buf, byte(n)|0x80)
+	}
+	return append(buf, byte(n))
+}
+
+func (b *Builder) putVarint(f *Field, n int64) {
+	b.buf = appendVarint(appendVarint(b.buf, f.tag), uint64(n))
+}
+
+func (b *Builder) putBytes(f *Field, s []byte) {
+	b.buf = append(appendVarint(appendVarint(b.buf, f.tag), uint64(len(s))), s...)
+}
+
+// Mark is a place in a row that the Builder can go back to.
+type Mark struct {
+	buf, rescues int
+	stamp        uint64
+}
+
+// Mark returns the present place, to be taken before a list's first element.
+func (b *Builder) Mark() Mark { return Mark{len(b.buf), len(b.rescues.entries), b.stamp} }
+
+// Undo takes back all that was written to f since m, the rescues within it too.
+func (b *Builder) Undo(f *Field, m Mark) {
+	b.buf, b.stamp, b.set[f.ID] = b.buf[:m.buf], m.stamp, 0
+	b.rescues.truncate(m.rescues)
+}
+
+// Begin opens a value of the RECORD column f, which unless REPEATED must not have one yet.
+// Until End, values go to the fields of f.Record.
+func (b *Builder) Begin(f *Field) Mark {
+	m := b.Mark()
+	b.buf = append(appendVarint(b.buf, f.tag), 0)
+	b.stamps++
+	b.stamp = b.stamps
+	return m
+}
+
+// End closes the record that Begin opened. If a REQUIRED field has no value, it undoes the
+// record and returns false.
+func (b *Builder) End(f *Field, m Mark) bool {
+	if b.missing(f.Record) != nil {
+		b.Undo(f, m)
+		return false
+	}
+	at := m.buf + protowire.SizeVarint(f.tag)
+	size := len(b.buf) - at - 1
+	if size >= 0x80 { // Begin left one byte for the size
+		var room [4]byte
+		more := protowire.SizeVarint(uint64(size)) - 1
+		b.buf = append(b.buf, room[:more]...)
+		copy(b.buf[at+1+more:], b.buf[at+1:])
+	}
+	appendVarint(b.buf[:at], uint64(size))
+	b.stamp, b.set[f.ID] = m.stamp, m.stamp
+	return true
+}
+
+func (b *Builder) missing(s *Schema) *Field {
+	for _, f := range s.required {
+		if !b.Has(f) {
+			return f
+		}
+	}
+	return nil
+}
+
+// Grow notes that the table lacks a column of this record's schema, whatever its value here.
+func (b *Builder) Grow() { b.grows = true }
+
+// Grows reports whether the row had a value that a new or wider column might take. The job may
+// then Abort it, grow the table, and decode the record again.
+func (b *Builder) Grows() bool { return b.grows }
+
+// Commit adds the row to the batch. Its error is a *Dead or ErrExpired, and then nothing was added.
+func (b *Builder) Commit() error {
+	err := b.finish()
+	if err != nil {
+		b.Abort()
+		return err
+	}
+	b.batch.Buf, b.batch.Ends = b.buf, append(b.batch.Ends, len(b.buf))
+	return nil
+}
+
+func (b *Builder) finish() error {
+	if f := b.missing(b.batch.Schema); f != nil {
+		return &Dead{MissingRequired, f.Path, "the column is REQUIRED, and the record has no " + f.Type.String() + " value for it"}
+	}
+	if b.Kept != 0 && b.partition < b.Kept {
+		return ErrExpired
+	}
+	if first, cause := b.FirstRescue(); cause != "" {
+		if b.rescued == nil {
+			return &Dead{cause, string(first), "the value fits no column, and the table has no " + RescuedColumn + " column to keep it"}
+		}
+		b.scratch = b.rescues.appendObject(b.scratch[:0])
+		b.putBytes(b.rescued, b.scratch)
+	}
+	if b.Oversize() {
+		return &Dead{TooLarge, "", fmt.Sprintf("the row takes more than %d MiB once encoded", b.MaxRow>>20)}
+	}
+	return nil
+}
+
+// Abort drops the row.
+func (b *Builder) Abort() { b.batch.Buf = b.buf[:len(b.batch.Buf)] }

@@ -1,0 +1,247 @@
+package row
+
+import (
+	"bytes"
+	"encoding/base64"
+	"math"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// convert is the one home of the conversion rules: a value is converted only if nothing is lost,
+// except that digits past the microsecond are cut.
+func (b *Builder) convert(f *Field, v Value) bool {
+	if v.Kind == KindJSON && f.Type != JSON && f.Type != Geography {
+		return false
+	}
+	switch f.Type {
+	case String:
+		text, ok := b.text(v)
+		return ok && (f.MaxLength == 0 || utf8.RuneCount(text) <= f.MaxLength) && b.keepBytes(f, text)
+	case Bytes:
+		data, ok := b.toBytes(v)
+		return ok && (f.MaxLength == 0 || len(data) <= f.MaxLength) && b.keepBytes(f, data)
+	case Int64:
+		n, ok := b.toInt(v)
+		b.grows = b.grows || !ok && f.widens && widerType(v) != 0
+		return ok && (f.Max == 0 || n >= f.Min && n <= f.Max) && b.keepVarint(f, n)
+	case Float64:
+		x, ok := b.toFloat(v)
+		if ok {
+			b.buf = protowire.AppendFixed64(appendVarint(b.buf, f.tag), math.Float64bits(x))
+		}
+		return ok
+	case Numeric, BigNumeric:
+		return b.putNumeric(f, v)
+	case Bool:
+		n, ok := b.toBool(v)
+		return ok && b.keepVarint(f, n)
+	case Timestamp, Date, Time, DateTime:
+		micros, ok := b.toMicros(f, v)
+		return ok && b.inWindow(f, micros) && b.keepVarint(f, packTime(f.Type, micros))
+	case JSON:
+		return b.putJSON(f, v)
+	case Geography:
+		return (v.Kind == KindText || v.Kind == KindJSON) && isGeography(v.Bytes) && b.keepBytes(f, v.Bytes)
+	case Interval:
+		parsed, ok := parseInterval(v.Bytes)
+		return ok && v.Kind == KindText && b.keepBytes(f, parsed.append(nil, canonicalFormat))
+	case Range:
+		return v.Kind == KindText && b.putRange(f, v.Bytes)
+	default:
+		return false
+	}
+}
+
+func (b *Builder) keepBytes(f *Field, s []byte) bool {
+	b.putBytes(f, s)
+	return true
+}
+
+func (b *Builder) keepVarint(f *Field, n int64) bool {
+	b.putVarint(f, n)
+	return true
+}
+
+// text returns the exact text of a scalar. Most pairs of kind and type meet through it.
+func (b *Builder) text(v Value) (text []byte, ok bool) {
+	if v.Kind == KindText || v.Kind == KindNumber {
+		return v.Bytes, true
+	}
+	b.scratch, ok = v.appendText(b.scratch[:0])
+	return b.scratch, ok
+}
+
+// number returns a number, or text that is one.
+func (b *Builder) number(v Value) (decimal, bool) {
+	text, ok := b.text(v)
+	if !ok || v.Kind == KindBytes {
+		return decimal{}, false
+	}
+	return parseDecimal(text)
+}
+
+func (b *Builder) toInt(v Value) (int64, bool) {
+	switch {
+	case v.Kind == KindInt, v.timeType() != 0: // a time as its number, as in the tables that Beam makes
+		return v.Int, true
+	case v.Kind == KindFloat:
+		return int64(v.Float), v.Float == math.Trunc(v.Float) && v.Float >= -(1<<63) && v.Float < 1<<63
+	}
+	d, ok := b.number(v)
+	if _, after := d.places(); !ok || after > 0 {
+		return 0, false
+	}
+	return d.floor()
+}
+
+// widerType returns the narrowest type that holds a JSON number with a fraction, or 0.
+func widerType(v Value) Type {
+	if v.Kind != KindNumber {
+		return 0
+	}
+	d, _ := parseDecimal(v.Bytes)
+	switch _, after := d.places(); {
+	case after == 0:
+		return 0
+	case d.fits(Numeric, 0, 0):
+		return Numeric
+	case d.fits(BigNumeric, 0, 0):
+		return BigNumeric
+	default:
+		return 0
+	}
+}
+
+func (b *Builder) toFloat(v Value) (float64, bool) {
+	switch {
+	case v.Kind == KindFloat:
+		return v.Float, true
+	case v.Kind == KindInt && v.Int >= -1<<53 && v.Int <= 1<<53:
+		return float64(v.Int), true
+	case v.Kind == KindBytes:
+		return 0, false
+	}
+	text, _ := b.text(v)
+	switch string(text) {
+	case "NaN", "nan":
+		return math.NaN(), true
+	case "Infinity", "+Infinity", "inf", "+inf":
+		return math.Inf(1), true
+	case "-Infinity", "-inf":
+		return math.Inf(-1), true
+	}
+	return parseFloat(text)
+}
+
+func (b *Builder) putNumeric(f *Field, v Value) bool {
+	d, ok := b.number(v)
+	if !ok || !d.fits(f.Type, f.Precision, f.Scale) {
+		b.grows = b.grows || f.widens && widerType(v) != 0
+		return false
+	}
+	var buf [80]byte // a sign, a point and BIGNUMERIC's 77 digits
+	return b.keepBytes(f, d.append(buf[:0]))
+}
+
+func (b *Builder) toBool(v Value) (int64, bool) {
+	text, ok := b.text(v)
+	if !ok || len(text) > len("false") || v.Kind == KindBytes {
+		return 0, false
+	}
+	var buf [8]byte
+	switch string(appendFolded(buf[:0], text)) {
+	case "true", "t", "yes", "y", "1":
+		return 1, true
+	case "false", "f", "no", "n", "0":
+		return 0, true
+	default:
+		return 0, false
+	}
+}
+
+// The four spellings of base64, as protobuf's JSON allows them. Strict refuses stray bits.
+var base64Encodings = []*base64.Encoding{
+	base64.StdEncoding.Strict(), base64.RawStdEncoding.Strict(), base64.URLEncoding.Strict(), base64.RawURLEncoding.Strict(),
+}
+
+func (b *Builder) toBytes(v Value) ([]byte, bool) {
+	if v.Kind != KindText {
+		return v.Bytes, v.Kind == KindBytes
+	}
+	for _, encoding := range base64Encodings {
+		var err error
+		if b.scratch, err = encoding.AppendDecode(b.scratch[:0], v.Bytes); err == nil {
+			return b.scratch, true
+		}
+	}
+	return nil, false
+}
+
+func (b *Builder) toMicros(f *Field, v Value) (int64, bool) {
+	if v.timeType() == f.Type {
+		return v.micros()
+	}
+	if f.unit != 0 && f.Type == Timestamp {
+		if d, ok := b.number(v); ok {
+			d.point += int(f.unit) - 4
+			micros, ok := d.floor()
+			return micros, ok && micros >= minMicros && micros <= maxMicros
+		}
+	}
+	text, ok := b.text(v)
+	if !ok || v.Kind == KindBytes {
+		return 0, false
+	}
+	micros, _, ok := parseTime(f.Type, text)
+	return micros, ok
+}
+
+func (b *Builder) inWindow(f *Field, micros int64) bool {
+	if !f.bounded {
+		return true
+	}
+	if b.Latest != 0 && (micros < b.Earliest || micros > b.Latest) {
+		return false
+	}
+	b.partition = micros
+	return true
+}
+
+func (b *Builder) putJSON(f *Field, v Value) bool {
+	b.scratch = b.scratch[:0]
+	text := v.Bytes
+	if v.Kind != KindJSON {
+		b.scratch = v.AppendJSON(b.scratch)
+		text = b.scratch
+	}
+	start := len(b.scratch)
+	var ok bool
+	b.scratch, ok = b.json.append(b.scratch, text)
+	return ok && b.keepBytes(f, b.scratch[start:])
+}
+
+// putRange reads "[start, end)", where either may be UNBOUNDED or NULL.
+func (b *Builder) putRange(f *Field, text []byte) bool {
+	text, opened := bytes.CutPrefix(text, []byte("["))
+	text, closed := bytes.CutSuffix(text, []byte(")"))
+	start, end, split := bytes.Cut(text, []byte(","))
+	if !opened || !closed || !split {
+		return false
+	}
+	var buf [22]byte
+	message, previous := buf[:0], int64(math.MinInt64)
+	for i, side := range [2][]byte{bytes.TrimSpace(start), bytes.TrimSpace(end)} {
+		if bytes.EqualFold(side, []byte("UNBOUNDED")) || bytes.EqualFold(side, []byte("NULL")) {
+			continue
+		}
+		micros, _, ok := parseTime(f.Element, side)
+		if !ok || micros <= previous {
+			return false
+		}
+		previous = micros
+		message = appendVarint(appendVarint(message, f.Record.Fields[i].tag), uint64(packTime(f.Element, micros)))
+	}
+	return b.keepBytes(f, message)
+}

@@ -1,0 +1,153 @@
+package row
+
+// Evolution stops at these sizes, and what does not get a column is rescued.
+const (
+	MaxColumns      = 2000
+	MaxRecordFields = 500
+	// MaxDepth is how deep BigQuery nests columns. An object at this depth becomes JSON.
+	MaxDepth = 15
+)
+
+// Shape gathers what was seen at one place in many records, to type the columns that a table
+// lacks. A nil Shape is a place with nothing to learn, and every method accepts it.
+type Shape struct {
+	key      string // as first spelled
+	seen     sights
+	fields   []*Shape
+	byKey    map[string]*Shape // folded
+	element  *Shape
+	declared *Column // by a schema, without its Fields
+	wider    Type    // what an inferred column must widen to
+
+	known *Schema // the fields that the table had here when the Shape was made
+	depth int
+	room  *int // how many more places the whole tree may hold
+}
+
+type sights uint16
+
+const (
+	sawWhole sights = 1 << iota
+	sawFraction
+	sawBool
+	sawTimestamp
+	sawDate
+	sawText
+	sawObject
+	sawNull
+
+	sawScalar = sawObject - 1
+)
+
+// NewShape returns the top of an empty Shape, for records bound for a table with this schema.
+func NewShape(schema *Schema) *Shape {
+	room := 50 * MaxColumns
+	return &Shape{known: schema, room: &room}
+}
+
+// Object notes an object.
+func (s *Shape) Object() { s.note(sawObject) }
+
+// Null notes a null, which matters only within a list.
+func (s *Shape) Null() { s.note(sawNull) }
+
+func (s *Shape) note(sight sights) {
+	if s != nil {
+		s.seen |= sight
+	}
+}
+
+// Field returns the place of an object's member.
+func (s *Shape) Field(key []byte) *Shape {
+	if s == nil {
+		return nil
+	}
+	var buf [128]byte
+	folded := appendFolded(buf[:0], key)
+	if child := s.byKey[string(folded)]; child != nil {
+		return child
+	}
+	var known *Schema
+	if s.known != nil {
+		if f := s.known.Field(key); f != nil && f.Type == Record {
+			known = f.Record
+		} else if f != nil && !f.widens {
+			return nil
+		}
+	}
+	if s.depth >= MaxDepth {
+		s.seen |= sawText // with the object, a mixed shape: JSON
+		return nil
+	}
+	if len(s.fields) >= 2*MaxColumns || *s.room == 0 {
+		return nil
+	}
+	*s.room--
+	child := &Shape{key: string(key), known: known, depth: s.depth + 1, room: s.room}
+	if s.byKey == nil {
+		s.byKey = make(map[string]*Shape)
+	}
+	s.byKey[string(folded)], s.fields = child, append(s.fields, child)
+	return child
+}
+
+// Element returns the place of a list's elements. An empty list decides nothing, so a decoder
+// calls it only for one that has some.
+func (s *Shape) Element() *Shape {
+	if s == nil {
+		return nil
+	}
+	if s.element == nil {
+		s.element = &Shape{known: s.known, depth: s.depth, room: s.room}
+	}
+	return s.element
+}
+
+// Value notes a scalar from a format with no schema.
+func (s *Shape) Value(v Value) {
+	if s == nil {
+		return
+	}
+	switch v.Kind {
+	case KindInt:
+		s.seen |= sawWhole
+	case KindBool:
+		s.seen |= sawBool
+	case KindNumber:
+		if d, _ := parseDecimal(v.Bytes); d.whole {
+			s.seen |= sawWhole
+		} else {
+			s.seen |= sawFraction
+			s.wider = max(s.wider, widerType(v))
+		}
+	default:
+		if s.seen&sawText == 0 {
+			s.seen |= sightOfText(v.Bytes)
+		}
+	}
+}
+
+func sightOfText(text []byte) sights {
+	if _, rfc3339, _ := parseTime(Timestamp, text); rfc3339 {
+		return sawTimestamp
+	}
+	if _, _, ok := parseTime(Date, text); ok {
+		return sawDate
+	}
+	return sawText
+}
+
+// Declare notes the fields of a format with a schema, each named by its key as the schema spells
+// it. They get columns whatever their values; where two schemas differ, the first decides.
+func (s *Shape) Declare(fields []Column) {
+	for _, c := range fields {
+		child := s.Field([]byte(c.Name))
+		if child == nil {
+			continue
+		}
+		if child.declared == nil {
+			child.declared = &Column{Type: c.Type, Mode: c.Mode, Precision: c.Precision, Scale: c.Scale, Element: c.Element}
+		}
+		child.Declare(c.Fields)
+	}
+}

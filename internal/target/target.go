@@ -1,0 +1,186 @@
+// Package target keeps a pipeline's table in step with its records: it creates the table, adds
+// columns and widens inferred ones. Streams and lakes share it.
+//
+// The table is always changed before any row needs the change, and what the warehouse then
+// reports decides the types, since another process may have got there first.
+package target
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/bqferry/bqferry/internal/pipeline"
+	"github.com/bqferry/bqferry/internal/row"
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+// SampleSize is how many records a new table is typed from, where that many are waiting.
+const SampleSize = 10_000
+
+// widenAgainAfter spaces out attempts at a widening that the warehouse refused.
+const widenAgainAfter = 10 * time.Minute
+
+// Config says which table a Target keeps.
+type Config struct {
+	// Spec's Columns are bqferry's own. The records' columns go before them in a new table.
+	Spec    warehouse.Spec
+	Options *pipeline.Options
+	// Relaxed keeps every column of the table NULLABLE, while rows still need what the schema
+	// file calls REQUIRED.
+	Relaxed bool
+	// DryRun works out each change and makes none.
+	DryRun bool
+}
+
+// Target is one table. It is safe for concurrent use.
+type Target struct {
+	Config
+	env   pipeline.Env
+	state atomic.Pointer[State]
+
+	mu      sync.Mutex // one change at a time
+	ensured bool       // Ensure has run since the table was opened
+	changes []pipeline.Change
+	refused map[string]time.Time // widenings, by column
+}
+
+// State is the table as last seen.
+type State struct {
+	// Table is as it would be created, until Exists.
+	warehouse.Table
+	Schema *row.Schema
+	// Exists says that rows can be written. Until then, the job must Grow.
+	Exists bool
+	// Grows says whether Grow can change anything.
+	Grows bool
+}
+
+// Open reads the table, and changes nothing.
+func Open(ctx context.Context, env pipeline.Env, cfg Config) (*Target, error) {
+	t := &Target{Config: cfg, env: env, refused: make(map[string]time.Time)}
+	return t, t.Refresh(ctx)
+}
+
+// State returns the table as last seen. Its Schema is the same pointer until the columns change.
+func (t *Target) State() *State { return t.state.Load() }
+
+// Refresh reads the table again, to see what others have changed.
+func (t *Target) Refresh(ctx context.Context) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.refresh(ctx)
+}
+
+func (t *Target) refresh(ctx context.Context) error {
+	table, err := t.env.Warehouse.Describe(ctx, t.Spec.Name)
+	switch {
+	case errors.Is(err, warehouse.ErrNotFound):
+		planned := warehouse.Table{Name: t.Spec.Name, Columns: t.Options.Declared, Partitioning: t.Spec.Partitioning}
+		t.state.Store(&State{Table: planned, Schema: t.schema(planned), Grows: true})
+		return nil
+	case err != nil:
+		return fmt.Errorf("read table %s: %w", t.Spec.Name, err)
+	}
+	return t.adopt(table)
+}
+
+func (t *Target) adopt(table warehouse.Table) error {
+	if table.IsView {
+		return Refusal("%s is a view, so rows cannot be written to it; choose another table", table.Name)
+	}
+	if table.Kind != "" && table.Kind != t.Spec.Kind {
+		return Refusal("%s is written by a %s pipeline, so a %s pipeline cannot share it; choose another table",
+			table.Name, table.Kind, t.Spec.Kind)
+	}
+	for _, own := range t.Spec.Columns {
+		if i := row.Index(table.Columns, own.Name); i >= 0 && row.IsOwn(own.Name) && !holds(table.Columns[i], own) {
+			return Refusal("bqferry fills the column %s of %s as a NULLABLE %s, but it is a %s %s; rename that column",
+				own.Name, table.Name, own.Type, table.Columns[i].Mode, table.Columns[i].Type)
+		}
+	}
+	next := &State{Table: table, Exists: true, Grows: t.Options.Evolves()}
+	if old := t.State(); old != nil && old.Exists && sameColumns(old.Columns, table.Columns) && old.Partitioning == table.Partitioning {
+		next.Schema = old.Schema
+	} else {
+		next.Schema = t.schema(table)
+	}
+	t.state.Store(next)
+	return nil
+}
+
+func holds(have, own row.Column) bool {
+	if own.Name == row.RescuedColumn {
+		return have.Mode == row.Nullable && (have.Type == row.JSON || have.Type == row.String)
+	}
+	return have.Type == own.Type && have.Mode != row.Repeated
+}
+
+func sameColumns(a, b []row.Column) bool {
+	return slices.EqualFunc(a, b, func(x, y row.Column) bool {
+		return x.Name == y.Name && x.Type == y.Type && x.Mode == y.Mode && x.Description == y.Description &&
+			x.Precision == y.Precision && x.Scale == y.Scale && x.MaxLength == y.MaxLength && x.Max == y.Max && sameColumns(x.Fields, y.Fields)
+	})
+}
+
+func (t *Target) schema(table warehouse.Table) *row.Schema {
+	columns := table.Columns
+	if t.Relaxed {
+		columns = requireAsDeclared(columns, t.Options.Declared)
+	}
+	return row.NewSchema(columns, row.Rules{Overrides: t.Options.Overrides, Partition: table.Partitioning.Column})
+}
+
+func requireAsDeclared(columns, declared []row.Column) []row.Column {
+	columns = slices.Clone(columns)
+	for _, d := range declared {
+		if i := row.Index(columns, d.Name); i >= 0 {
+			if d.Mode == row.Required && columns[i].Mode == row.Nullable {
+				columns[i].Mode = row.Required
+			}
+			columns[i].Fields = requireAsDeclared(columns[i].Fields, d.Fields)
+		}
+	}
+	return columns
+}
+
+// Changes returns the changes made since it was last called.
+func (t *Target) Changes() []pipeline.Change {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	changes := t.changes
+	t.changes = nil
+	return changes
+}
+
+// Kept returns the value of row.Bounds.Kept for this table at the time now.
+func (s *State) Kept(now time.Time) int64 {
+	p := s.Partitioning
+	if p.Expiry == 0 || p.Column == "" {
+		return 0
+	}
+	// A partition's life is counted from its end, so the one that holds this instant is the oldest alive.
+	oldest := now.Add(-p.Expiry).UTC()
+	year, month, day := oldest.Date()
+	hour := 0
+	switch p.Grain {
+	case "HOUR":
+		hour = oldest.Hour()
+	case "MONTH":
+		day = 1
+	case "YEAR":
+		month, day = time.January, 1
+	}
+	return time.Date(year, month, day, hour, 0, 0, 0, time.UTC).UnixMicro()
+}
+
+type refusal struct{ error }
+
+func (refusal) Is(target error) bool { return target == warehouse.ErrRefused }
+
+// Refusal returns an error that is a warehouse.ErrRefused: trying again will not help.
+func Refusal(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
