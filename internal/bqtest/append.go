@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net/url"
 	"strings"
 	"time"
 
@@ -210,15 +209,13 @@ func (c *connection) tryClaim() (bool, error) {
 	return true, nil
 }
 
-// routed reports whether the call's headers would bring it to the location.
+// routed reports whether a call would reach the location. Outside the US a raw client must name its stream in a
+// header. Google's managed writer for Go, which marks itself "gccl", sends none and is let through.
 func routed(ctx context.Context, location string) bool {
-	for _, header := range metadata.ValueFromIncomingContext(ctx, "x-goog-request-params") {
-		params, _ := url.ParseQuery(header)
-		if params.Has("write_stream") || strings.HasSuffix(params.Get("write_location"), strings.ToLower(location)) {
-			return true
-		}
+	has := func(header, text string) bool {
+		return strings.Contains(strings.Join(metadata.ValueFromIncomingContext(ctx, header), " "), text)
 	}
-	return strings.EqualFold(location, "US")
+	return strings.EqualFold(location, "US") || has("x-goog-request-params", "write_stream=") || has("x-goog-api-client", "gccl/")
 }
 
 // apply appends all of a request's rows or none. Rows are decoded with no lock held.

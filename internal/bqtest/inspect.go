@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"cloud.google.com/go/bigquery/datatransfer/apiv1/datatransferpb"
 	bq "google.golang.org/api/bigquery/v2"
 )
 
@@ -132,6 +133,45 @@ func (s *Server) Streams() []StreamInfo {
 		})
 	}
 	return infos
+}
+
+// Statements returns the text of every query received, in order, refused ones and dry runs included.
+func (s *Server) Statements() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.statements)
+}
+
+// Jobs returns every job as jobs.get gives it, oldest first. The loads that transfers run are among them.
+func (s *Server) Jobs() []*bq.Job {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var jobs []*bq.Job
+	for _, j := range slices.SortedFunc(maps.Values(s.jobs), func(a, b *job) int { return cmp.Compare(a.serial, b.serial) }) {
+		jobs = append(jobs, clone(j.meta))
+	}
+	return jobs
+}
+
+// Transfers returns the transfer configurations that exist, oldest first.
+func (s *Server) Transfers() []*datatransferpb.TransferConfig {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.transferConfigs("")
+}
+
+// Pool counts the loads, copies and transfer runs that MaxJobs limits.
+type Pool struct {
+	Running int
+	Peak    int // the most that ran at once
+	Refused int
+}
+
+// Pool returns the counts so far.
+func (s *Server) Pool() Pool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.pool
 }
 
 // ExpireStream ends a stream's life now. Its unflushed rows are lost.

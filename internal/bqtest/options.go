@@ -49,6 +49,11 @@ type Options struct {
 	// PageRows is the most rows in one page of results; default 1,000.
 	PageRows int
 
+	// NullDecorator lets loads and copies name the partition t$__NULL__. Google does not document that they can.
+	NullDecorator bool
+	// DeniedPermissions are left out of the answers of tables.testIamPermissions. No other call checks them.
+	DeniedPermissions []string
+
 	// GCSEndpoint is the origin, such as http://127.0.0.1:4443, of the server that load jobs read gs:// URIs from.
 	GCSEndpoint string
 	// S3 is the server that transfers read from.
@@ -60,6 +65,8 @@ type S3Options struct {
 	Endpoint        string // an origin, such as http://127.0.0.1:9000
 	AccessKeyID     string
 	SecretAccessKey string
+	// VisibleAfter is how old an object must be before a transfer sees it; default no time at all.
+	VisibleAfter time.Duration
 }
 
 const day = 24 * time.Hour

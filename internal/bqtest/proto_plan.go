@@ -131,8 +131,7 @@ func planField(fd protoreflect.FieldDescriptor, column *field, path string, extr
 	case column.Type == typeRecord && fd.Message() != nil:
 		return planMessage(fd.Message(), column.Fields, path+".", extra)
 	case column.Type == typeRange && fd.Message() != nil:
-		element := column.RangeElementType.Type
-		return planMessage(fd.Message(), []*field{{Name: "start", Type: element}, {Name: "end", Type: element}}, path+".", extra)
+		return planMessage(fd.Message(), rangeEnds(column), path+".", extra)
 	case slices.Contains(strings.Fields(acceptedProtoTypes[column.Type]), protoType(fd)):
 		return nil, nil
 	}

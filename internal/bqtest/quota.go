@@ -49,3 +49,18 @@ func (s *Server) spendUpdate(id tableID, partitioned bool) error {
 	}
 	return nil
 }
+
+// enterPool takes a place for a load, a copy or a transfer run, if one is free.
+func (s *Server) enterPool() bool {
+	if s.opts.MaxJobs > 0 && s.pool.Running >= s.opts.MaxJobs {
+		s.pool.Refused++
+		return false
+	}
+	s.pool.Running++
+	s.pool.Peak = max(s.pool.Peak, s.pool.Running)
+	return true
+}
+
+func quotaExceeded(what string) error {
+	return apiError(http.StatusForbidden, "quotaExceeded", "Quota exceeded: Your table or project exceeded quota for %s.", what)
+}

@@ -9,12 +9,16 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 
 	bq "google.golang.org/api/bigquery/v2"
 	"google.golang.org/api/googleapi"
 )
 
-const restRoot = "/bigquery/v2/"
+const (
+	restRoot            = "/bigquery/v2/"
+	testPermissionsVerb = ":testIamPermissions"
+)
 
 // A request is a REST call with its body read.
 type request struct {
@@ -44,6 +48,14 @@ func (s *Server) routes() http.Handler {
 	route("PATCH", "datasets/{dataset}/tables/{table}", "tables.patch", s.locked(s.changeTable))
 	route("PUT", "datasets/{dataset}/tables/{table}", "tables.update", s.locked(s.changeTable))
 	route("DELETE", "datasets/{dataset}/tables/{table}", "tables.delete", s.locked(s.deleteTable))
+	route("GET", "datasets/{dataset}/tables/{table}/data", "tabledata.list", s.locked(s.listRows))
+	route("POST", "datasets/{dataset}/tables/{table}", "tables.testIamPermissions", s.locked(s.testPermissions))
+	route("POST", "jobs", "jobs.insert", s.insertJob)
+	route("GET", "jobs/{job}", "jobs.get", s.getJob)
+	route("POST", "jobs/{job}/cancel", "jobs.cancel", s.locked(s.cancelJob))
+	route("DELETE", "jobs/{job}/delete", "jobs.delete", s.locked(s.deleteJob))
+	route("POST", "queries", "jobs.query", s.query)
+	route("GET", "queries/{job}", "jobs.getQueryResults", s.getQueryResults)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		writeError(w, unsupported("%s %s", r.Method, r.URL.Path))
 	})
@@ -100,7 +112,9 @@ func (r request) datasetID() datasetID {
 	return datasetID{r.PathValue("project"), r.PathValue("dataset")}
 }
 
-func (r request) tableID() tableID { return tableID{r.datasetID(), r.PathValue("table")} }
+func (r request) tableID() tableID {
+	return tableID{r.datasetID(), strings.TrimSuffix(r.PathValue("table"), testPermissionsVerb)}
+}
 
 func (r request) param(name string) string { return r.URL.Query().Get(name) }
 

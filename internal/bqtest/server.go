@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/bigquery"
+	"cloud.google.com/go/bigquery/datatransfer/apiv1/datatransferpb"
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
 	"google.golang.org/api/option"
 	"google.golang.org/grpc"
@@ -48,6 +49,10 @@ type Server struct {
 	streams     map[string]*stream
 	connections map[*connection]bool
 	meters      map[string]*meter
+	jobs        map[jobID]*job
+	transfers   map[string]*transfer
+	statements  []string
+	pool        Pool
 }
 
 // Start runs a server until the test ends.
@@ -86,12 +91,15 @@ func New(opts Options) (*Server, error) {
 		streams:     map[string]*stream{},
 		connections: map[*connection]bool{},
 		meters:      map[string]*meter{},
+		jobs:        map[jobID]*job{},
+		transfers:   map[string]*transfer{},
 	}
 	s.SetLatency(opts.Latency)
 	s.rest = &http.Server{Handler: s.routes(), ReadHeaderTimeout: time.Minute}
 	// The transport takes more than a request may hold, so that the refusal is BigQuery's and not gRPC's.
 	s.grpc = grpc.NewServer(grpc.MaxRecvMsgSize(256<<20), grpc.InitialWindowSize(16<<20), grpc.InitialConnWindowSize(16<<20))
 	storagepb.RegisterBigQueryWriteServer(s.grpc, &writeService{s: s})
+	datatransferpb.RegisterDataTransferServiceServer(s.grpc, &transferService{s: s})
 	go func() { _ = s.rest.Serve(restListener) }()
 	go func() { _ = s.grpc.Serve(grpcListener) }()
 	return s, nil

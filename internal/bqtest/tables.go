@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	bq "google.golang.org/api/bigquery/v2"
@@ -138,7 +139,7 @@ func (s *Server) draftTable(id tableID, meta *bq.Table) (*table, error) {
 	} else if meta.ExpirationTime == 0 && d.DefaultTableExpirationMs != 0 {
 		meta.ExpirationTime = now.UnixMilli() + d.DefaultTableExpirationMs
 	}
-	if err := s.checkTable(meta); err != nil {
+	if err := s.checkTable(id, meta); err != nil {
 		return nil, err
 	}
 	t := &table{id: id, writableAt: now.Add(s.opts.NewTableDelay), denyFlush: s.opts.NewTableDelay > 0}
@@ -147,7 +148,7 @@ func (s *Server) draftTable(id tableID, meta *bq.Table) (*table, error) {
 }
 
 // checkTable validates metadata and puts it in the form in which BigQuery returns it.
-func (s *Server) checkTable(meta *bq.Table) error {
+func (s *Server) checkTable(id tableID, meta *bq.Table) error {
 	if meta.ExternalDataConfiguration != nil || meta.MaterializedView != nil {
 		return unsupported("external tables and materialized views")
 	}
@@ -157,6 +158,11 @@ func (s *Server) checkTable(meta *bq.Table) error {
 	}
 	if meta.View != nil && (partitioned(meta) || meta.Clustering != nil || meta.EncryptionConfiguration != nil) {
 		return invalid("A view cannot be partitioned, clustered or encrypted")
+	}
+	if meta.View != nil {
+		if err := s.analyzeView(id, meta); err != nil {
+			return err
+		}
 	}
 	if err := checkSchema(meta.Schema); err != nil {
 		return err
@@ -232,7 +238,7 @@ func (s *Server) changeTable(r request) (any, error) {
 	if (meta.View == nil) != (old.View == nil) {
 		return nil, invalid("Cannot change the type of %s, which is a %s", t.id, old.Type)
 	}
-	if err := s.checkTable(meta); err != nil {
+	if err := s.checkTable(t.id, meta); err != nil {
 		return nil, err
 	}
 	if partitionSpec(meta) != partitionSpec(old) {
@@ -281,6 +287,20 @@ func (s *Server) listTables(r request) (any, error) {
 		list.Tables = append(list.Tables, item)
 	}
 	return list, nil
+}
+
+// testPermissions grants all that is asked, but for what Options.DeniedPermissions names.
+func (s *Server) testPermissions(r request) (any, error) {
+	if !strings.HasSuffix(r.URL.Path, testPermissionsVerb) {
+		return nil, unsupported("%s %s", r.Method, r.URL.Path)
+	}
+	var req bq.TestIamPermissionsRequest
+	_, err := s.findTable(r.tableID())
+	if err := cmp.Or(r.decode(&req), err); err != nil {
+		return nil, err
+	}
+	granted := filter(req.Permissions, func(p string) bool { return !slices.Contains(s.opts.DeniedPermissions, p) })
+	return &bq.TestIamPermissionsResponse{Permissions: granted}, nil
 }
 
 // filter returns a new slice of the items to keep.

@@ -133,6 +133,11 @@ func instant(value any) time.Time {
 
 func rangeElement(f *field) *field { return &field{Name: f.Name, Type: f.RangeElementType.Type} }
 
+// rangeEnds is a RANGE column seen as a record.
+func rangeEnds(f *field) []*field {
+	return []*field{{Name: "start", Type: f.RangeElementType.Type}, {Name: "end", Type: f.RangeElementType.Type}}
+}
+
 func rangeValue(start, end any) (any, error) {
 	if start != nil && end != nil && !instant(start).Before(instant(end)) {
 		return nil, errors.New("a range's start must be before its end")
@@ -198,12 +203,6 @@ func widen(schema *bq.TableSchema, row Row) Row {
 
 func widenValue(f *field, value any) any {
 	switch value := value.(type) {
-	case []any:
-		list := make([]any, len(value))
-		for i, item := range value {
-			list[i] = widenValue(f, item)
-		}
-		return list
 	case int64:
 		return widenValue(f, strconv.FormatInt(value, 10))
 	case string:

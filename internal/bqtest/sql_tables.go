@@ -1,0 +1,199 @@
+package bqtest
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	bq "google.golang.org/api/bigquery/v2"
+)
+
+// The pseudocolumns of a table that is partitioned by ingestion time.
+const (
+	partitionTime = "_PARTITIONTIME"
+	partitionDate = "_PARTITIONDATE"
+)
+
+// tableAt returns the name of the table that starts at i, if one does, and the position after it.
+func (tr *translator) tableAt(ts tokens, i int) ([]string, int) {
+	dotted := ts[i].kind == quotedName && strings.Contains(ts[i].text, ".")
+	follows := ts.isAny(i-1, "JOIN", "INTO", "USING", "TABLE") || i == 1 && ts.isAny(0, "INSERT", "UPDATE", "DELETE", "MERGE") ||
+		ts.is(i-1, "FROM") && !ts.is(i-2, "DISTINCT") && !ts.is(ts.opening(i)-1, "EXTRACT")
+	if !dotted && !follows {
+		return nil, i
+	}
+	path, end := ts.path(i)
+	if len(path) == 1 && tr.s.table(tr.identify(path)) == nil {
+		return nil, i // It may be a WITH clause's name.
+	}
+	return path, end
+}
+
+// identify completes a name with the job's project and default dataset.
+func (tr *translator) identify(path []string) tableID {
+	id := tableID{datasetID{project: tr.job.project}, path[len(path)-1]}
+	switch defaults := tr.config.DefaultDataset; {
+	case len(path) > 2:
+		id.project, id.dataset = strings.Join(path[:len(path)-2], "."), path[len(path)-2]
+	case len(path) == 2:
+		id.dataset = path[0]
+	case defaults != nil:
+		id.project, id.dataset = cmp.Or(defaults.ProjectId, id.project), defaults.DatasetId
+	}
+	return id
+}
+
+// firstDataset returns the dataset from which a query's location is inferred.
+func (s *Server) firstDataset(project string, config *bq.JobConfigurationQuery) datasetID {
+	ts, _ := lex(config.Query) // The job reports bad syntax.
+	tr := s.newTranslator(jobID{project: project}, config)
+	for i := range ts {
+		if path, _ := tr.tableAt(ts, i); path != nil {
+			path, _ = cutInformationSchema(path)
+			return tr.identify(path).datasetID
+		}
+	}
+	return datasetID{}
+}
+
+// cutInformationSchema makes DATASET.INFORMATION_SCHEMA.PARTITIONS the name of a table in that dataset.
+func cutInformationSchema(path []string) ([]string, bool) {
+	n := len(path) - 2
+	if n < 1 || path[n] != "INFORMATION_SCHEMA" || path[n+1] != "PARTITIONS" {
+		return path, false
+	}
+	return append(slices.Clone(path[:n]), "INFORMATION_SCHEMA.PARTITIONS"), true
+}
+
+func (tr *translator) resolve(path []string) (*table, error) {
+	if len(path) == 0 {
+		return nil, invalidQuery("Syntax error: Expected a table name")
+	}
+	path, isListing := cutInformationSchema(path)
+	id := tr.identify(path)
+	if _, err := tr.s.datasetIn(id.datasetID, tr.job.location); err != nil {
+		return nil, err
+	}
+	if isListing {
+		return tr.s.partitionListing(id), nil
+	}
+	return tr.s.findTable(id)
+}
+
+// addSource puts a table or a view in the snapshot, and returns its name in DuckDB.
+func (tr *translator) addSource(path []string, filtered func(*bq.Table) bool) (string, error) {
+	t, err := tr.resolve(path)
+	if err != nil {
+		return "", err
+	}
+	src := &source{id: t.id, meta: t.meta}
+	switch {
+	case t.meta.View != nil:
+		if src.viewSQL, err = tr.view(t, filtered); err != nil {
+			return "", err
+		}
+	case t.meta.RequirePartitionFilter && !filtered(t.meta):
+		return "", invalidQuery("Cannot query over table '%s' without a filter over column(s) '%s' that can be used for partition elimination",
+			t.id, strings.Join(partitionColumns(t.meta), "', '"))
+	case !tr.schemaOnly:
+		src.rows = t.live(tr.out.now)
+	}
+	for _, f := range t.meta.Schema.Fields {
+		tr.out.names[strings.ToLower(f.Name)] = true
+	}
+	if !slices.ContainsFunc(tr.out.sources, func(other *source) bool { return other.id == t.id }) {
+		tr.out.sources = append(tr.out.sources, src)
+	}
+	return src.duckName(), nil
+}
+
+func (src *source) duckName() string {
+	return quoteName(src.id.datasetID.String()) + "." + quoteName(src.id.table)
+}
+
+func (tr *translator) view(t *table, filtered func(*bq.Table) bool) (string, error) {
+	if tr.depth++; tr.depth > 16 {
+		return "", invalidQuery("Too many levels of views at %s", t.id)
+	}
+	defer func() { tr.depth-- }()
+	ts, err := lex(t.meta.View.Query)
+	if err != nil {
+		return "", err
+	}
+	return tr.translate(ts, filtered)
+}
+
+func partitionColumns(meta *bq.Table) []string {
+	if column := partitionField(meta); column != nil {
+		return []string{column.Name}
+	}
+	return []string{partitionTime, partitionDate}
+}
+
+// filtered reports whether the table named at i has a partition filter: in its own query block, or in one around it
+// from which BigQuery can push a filter down.
+func (ts tokens) filtered(i int, meta *bq.Table, outside func(*bq.Table) bool) bool {
+	if ts.is(0, "INSERT") && i <= 2 || ts.where(i).prunes(meta) {
+		return true
+	}
+	open := ts.opening(i)
+	if open < 0 {
+		return outside(meta)
+	}
+	return (open == 0 || ts.isAny(open-1, "FROM", "JOIN", "AS", "(")) && ts.filtered(open, meta, outside)
+}
+
+// prunes reports whether a condition holds only for some values of the partition column, whatever the other columns are.
+func (ts tokens) prunes(meta *bq.Table) bool {
+	if or := ts.find(0, "OR"); or < len(ts) {
+		return ts[:or].prunes(meta) && ts[or+1:].prunes(meta)
+	}
+	if and := ts.find(0, "AND"); and < len(ts) {
+		return ts[:and].prunes(meta) || ts[and+1:].prunes(meta)
+	}
+	if ts.is(0, "(") && ts.closing(1) == len(ts)-1 {
+		return ts[1 : len(ts)-1].prunes(meta)
+	}
+	found := false
+	for i, t := range ts {
+		isPartition := slices.ContainsFunc(partitionColumns(meta), func(name string) bool { return strings.EqualFold(name, t.text) })
+		isColumn := ts.isName(i) && !ts.isAny(i+1, "(", ".") && (i+1 == len(ts) || ts[i+1].kind != stringLiteral)
+		if ts.is(i, "SELECT") || isColumn && !isPartition && findField(meta.Schema.Fields, t.text) != nil {
+			return false
+		}
+		found = found || isColumn && isPartition
+	}
+	return found
+}
+
+// partitionListing builds a dataset's INFORMATION_SCHEMA.PARTITIONS.
+func (s *Server) partitionListing(id tableID) *table {
+	listing := &table{id: id, meta: &bq.Table{Schema: &bq.TableSchema{Fields: []*field{
+		{Name: "table_catalog", Type: typeString}, {Name: "table_schema", Type: typeString},
+		{Name: "table_name", Type: typeString}, {Name: "partition_id", Type: typeString},
+		{Name: "total_rows", Type: typeInt}, {Name: "last_modified_time", Type: typeTimestamp},
+	}}}}
+	now := s.now()
+	for _, t := range s.tablesIn(id.datasetID) {
+		counts := map[string]int64{}
+		for _, r := range t.live(now) {
+			if r.buffered(now) && partitioned(t.meta) {
+				r.partition = "__STREAMING_UNPARTITIONED__"
+			}
+			counts[r.partition]++
+		}
+		for _, partition := range slices.Sorted(maps.Keys(counts)) {
+			row := Row{
+				"table_catalog": id.project, "table_schema": id.dataset, "table_name": t.id.table,
+				"total_rows": counts[partition], "last_modified_time": time.UnixMilli(int64(t.meta.LastModifiedTime)).UTC(),
+			}
+			if partition != "" {
+				row["partition_id"] = partition
+			}
+			listing.rows = append(listing.rows, storedRow{values: row})
+		}
+	}
+	return listing
+}
