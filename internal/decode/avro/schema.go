@@ -1,11 +1,12 @@
 // Package avro decodes Avro's binary encoding into rows.
 //
-// A writer's schema becomes a graph of nodes, which three walks share: skip checks a value, appendJSON
-// renders it, and a plan, compiled for one table, hands it to a row.Builder.
+// A writer's schema becomes a graph of nodes, and the graph, with one table's columns, a plan.
+// The plan hands each value to a row.Builder. One that does not fit is read again, as JSON, and rescued.
 package avro
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/twmb/avro"
@@ -49,7 +50,9 @@ type node struct {
 	// scale is the digits after the point: a decimal's, or those of the second in a time.
 	scale, precision int
 	symbols          [][]byte
-	// fields are a record's fields, a union's branches or a map's key and value.
+	// hollow is true of a type whose values take no bytes.
+	hollow bool
+	// fields are a record's fields or a union's branches.
 	fields []field
 	// item is an array's element, or a map's entry as a record of key and value.
 	item *node
@@ -94,7 +97,7 @@ var primitives = map[string]kind{
 func (c *converter) convert(s *avro.SchemaNode, namespace string) (n *node, err error) {
 	n = &node{name: s.Type, size: -1}
 	if k, ok := primitives[s.Type]; ok {
-		n.kind = k
+		n.kind, n.hollow = k, k == kindNull
 		n.applyLogical(s)
 		return n, nil
 	}
@@ -143,7 +146,7 @@ func (c *converter) define(n *node, s *avro.SchemaNode) error {
 			n.symbols = append(n.symbols, []byte(symbol))
 		}
 	case "fixed":
-		n.kind, n.size = kindBytes, s.Size
+		n.kind, n.size, n.hollow = kindBytes, s.Size, s.Size == 0
 		n.applyLogical(s)
 	default:
 		n.kind = kindRecord
@@ -155,15 +158,19 @@ func (c *converter) define(n *node, s *avro.SchemaNode) error {
 			}
 			n.fields = append(n.fields, field{s.Fields[i].Name, child})
 		}
+		n.hollow = !slices.ContainsFunc(n.fields, func(f field) bool { return !f.hollow })
 	}
 	return nil
 }
+
+func (n *node) shortName() string { return n.name[strings.LastIndexByte(n.name, '.')+1:] }
+
+const memberSuffix = "_value"
 
 // union names each branch after its type, as in string_value. Named types that share a short name
 // keep their namespaces.
 func (c *converter) union(n *node, s *avro.SchemaNode, namespace string) error {
 	n.kind = kindUnion
-	short := func(n *node) string { return n.name[strings.LastIndexByte(n.name, '.')+1:] }
 	uses, values := map[string]int{}, 0
 	for i := range s.Branches {
 		branch, err := c.convert(&s.Branches[i], namespace)
@@ -171,7 +178,7 @@ func (c *converter) union(n *node, s *avro.SchemaNode, namespace string) error {
 			return err
 		}
 		n.fields = append(n.fields, field{node: branch})
-		uses[strings.ToLower(short(branch))]++
+		uses[strings.ToLower(branch.shortName())]++
 		if branch.kind != kindNull {
 			n.only = branch
 			values++
@@ -183,11 +190,11 @@ func (c *converter) union(n *node, s *avro.SchemaNode, namespace string) error {
 		n.only = &node{kind: kindNull}
 	}
 	for i, branch := range n.fields {
-		name := short(branch.node)
+		name := branch.shortName()
 		if uses[strings.ToLower(name)] > 1 {
 			name = strings.ReplaceAll(branch.node.name, ".", "_")
 		}
-		n.fields[i].name = name + "_value"
+		n.fields[i].name = name + memberSuffix
 	}
 	return nil
 }

@@ -7,9 +7,6 @@ import (
 	"github.com/bqferry/bqferry/internal/row"
 )
 
-// Header is the Kafka header that may carry a value's prefix in its place.
-const Header = "__value_schema_id"
-
 // ID names a schema, by number or by GUID.
 type ID struct {
 	number uint32

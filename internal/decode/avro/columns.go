@@ -1,0 +1,49 @@
+package avro
+
+import (
+	"github.com/bqferry/bqferry/internal/decode/typed"
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+var scalarTypes = map[kind]row.Type{
+	kindBoolean: row.Bool, kindLong: row.Int64, kindFloat: row.Float64, kindDouble: row.Float64,
+	kindString: row.String, kindBytes: row.Bytes, kindEnum: row.String, kindUUID: row.String, kindBigDecimal: row.BigNumeric,
+	kindDate: row.Date, kindTime: row.Time, kindTimestamp: row.Timestamp, kindLocalTimestamp: row.DateTime,
+}
+
+// column returns the column that a new table gives n, without a name. A null has no Type.
+func column(m *typed.Mapper[*node], n *node) row.Column {
+	switch n.kind {
+	case kindDecimal:
+		return row.Column{Type: decimalType(n.precision-n.scale, n.scale)}
+	case kindArray, kindMap:
+		return typed.List(column(m, n.item))
+	case kindRecord, kindUnion:
+		if n.only != nil {
+			return column(m, n.only)
+		}
+		return m.Record(n, func() (columns []row.Column) {
+			for _, f := range n.fields {
+				if c := column(m, f.node); c.Type != 0 {
+					c.Name = f.name
+					columns = append(columns, c)
+				}
+			}
+			return columns
+		})
+	default:
+		return row.Column{Type: scalarTypes[n.kind]}
+	}
+}
+
+// decimalType returns the first type that holds every number with these digits around its point.
+func decimalType(before, after int) row.Type {
+	switch {
+	case before <= 29 && after <= 9:
+		return row.Numeric
+	case before <= 38 && after <= 38:
+		return row.BigNumeric
+	default:
+		return row.String
+	}
+}

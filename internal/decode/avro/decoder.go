@@ -1,0 +1,147 @@
+package avro
+
+import (
+	"encoding/binary"
+
+	"github.com/bqferry/bqferry/internal/decode"
+	"github.com/bqferry/bqferry/internal/decode/typed"
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+// Reader holds one goroutine's decoders for a schema. A schema that is a union of records, as on a
+// topic with several types of event, has one for each.
+type Reader struct {
+	root     *node
+	decoders []*decoder
+}
+
+// NewReader returns a Reader of s.
+func (s *Schema) NewReader() *Reader {
+	return &Reader{s.root, make([]*decoder, max(1, len(s.root.fields)))}
+}
+
+// Resolve returns the decoder of a message's body, and the part that it reads. Its error is a *row.Dead.
+func (r *Reader) Resolve(body []byte) (decode.Decoder, []byte, error) {
+	record, branch := r.root, int64(0)
+	if record.kind == kindUnion {
+		var n int
+		if branch, n = binary.Varint(body); n <= 0 || uint64(branch) >= uint64(len(record.fields)) {
+			return nil, nil, typed.Undecodable(errIndex.Detail)
+		}
+		record, body = record.fields[branch].node, body[n:]
+	}
+	if record.kind != kindRecord {
+		return nil, nil, &row.Dead{Cause: row.NotObject, Detail: "the message's Avro type is " + record.name + ", and a row needs a record"}
+	}
+	if r.decoders[branch] == nil {
+		r.decoders[branch] = newDecoder(record)
+	}
+	return r.decoders[branch], body, nil
+}
+
+// decoder is the decode.Decoder of one record type.
+type decoder struct {
+	input
+	record   *node
+	plans    typed.Plans[[]step]
+	declared *row.Shape
+}
+
+func newDecoder(record *node) *decoder {
+	return &decoder{record: record, plans: typed.Plans[[]step]{
+		Columns: column(new(typed.Mapper[*node]), record).Fields,
+		Compile: func(table *row.Schema) []step { return compileFields(record.fields, table, typed.Path{}) },
+	}}
+}
+
+func (d *decoder) Name() string { return d.record.name }
+
+func (d *decoder) Infer(shape *row.Shape, record []byte) {
+	if shape == d.declared {
+		return
+	}
+	d.reset(nil, record)
+	d.render(d.record, 0)
+	if d.finish(); !d.Malformed() {
+		shape.Declare(d.plans.Columns)
+		d.declared = shape
+	}
+}
+
+func (d *decoder) Decode(b *row.Builder, record []byte) error {
+	d.reset(b, record)
+	d.fields(d.plans.For(b))
+	d.finish()
+	return d.Err()
+}
+
+// fields writes each field of a record to its column, or rescues it.
+func (d *decoder) fields(steps []step) {
+	for i := range steps {
+		s, start := &steps[i], d.pos
+		if misfit := d.value(s); misfit != "" && d.Fault == nil {
+			d.pos = start
+			d.render(s.node, s.path.Depth)
+			d.RescueJSON(s.path, misfit)
+		}
+	}
+}
+
+// value takes a step. If the value does not fit it says why, having written nothing and read any part of it.
+func (d *decoder) value(s *step) row.Cause {
+	if s.op == opUnion { // a union holds no other directly
+		i, ok := d.index(len(s.steps))
+		if !ok {
+			return ""
+		}
+		s = &s.steps[i]
+	}
+	switch s.op {
+	case opNull:
+		return ""
+	case opString:
+		return d.PutScalar(s.column, row.Text(d.take(d.long())))
+	case opLong:
+		return d.PutScalar(s.column, row.Int(d.long()))
+	case opScalar:
+		return d.PutScalar(s.column, d.scalar(s.node))
+	case opJSON:
+		d.render(s.node, s.path.Depth)
+		return d.PutJSON(s.column)
+	case opRecord:
+		return d.nested(s)
+	case opList:
+		return d.list(s)
+	case opNoColumn:
+		return row.NewField
+	default:
+		return row.TypeMismatch
+	}
+}
+
+func (d *decoder) nested(s *step) row.Cause {
+	if s.column.Mode != row.Repeated && d.Has(s.column) || !d.Spend(len(s.steps)) {
+		return row.TypeMismatch
+	}
+	mark := d.Begin(s.column)
+	d.fields(s.steps)
+	if !d.End(s.column, mark) {
+		return row.MissingRequired
+	}
+	return ""
+}
+
+func (d *decoder) list(s *step) (misfit row.Cause) {
+	if d.Has(s.column) { // from a field whose name differs only in case
+		return row.TypeMismatch
+	}
+	mark := d.OpenList()
+	for count := d.block(s.node.item); count > 0; count = d.block(s.node.item) {
+		for ; count > 0 && d.NextElement(); count-- {
+			if misfit = d.value(&s.steps[0]); misfit != "" {
+				return d.CloseList(s.column, mark, misfit)
+			}
+		}
+	}
+	return d.CloseList(s.column, mark, "")
+}

@@ -1,0 +1,176 @@
+package avro
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"math"
+
+	"github.com/bqferry/bqferry/internal/decode/typed"
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+var (
+	errNumber  = typed.Undecodable("a number has more than 64 bits")
+	errIndex   = typed.Undecodable("a union's branch or an enum's symbol is not in the schema")
+	errBoolean = typed.Undecodable("a boolean is neither 0 nor 1")
+	errDecimal = typed.Undecodable("a big-decimal is malformed")
+	errExtra   = typed.Undecodable("bytes are left after the record; it was written with another schema or framing")
+)
+
+// input reads one message. After a fault, what it returns is harmless but means nothing.
+type input struct {
+	typed.Writer
+	data []byte
+	pos  int
+	uuid [36]byte
+}
+
+func (in *input) reset(b *row.Builder, data []byte) {
+	in.Reset(b, len(data))
+	in.data, in.pos = data, 0
+}
+
+func (in *input) finish() {
+	if in.pos < len(in.data) {
+		in.Fail(errExtra)
+	}
+}
+
+// long reads a zigzag varint.
+func (in *input) long() int64 {
+	var u uint64
+	for pos, shift := in.pos, uint(0); uint(pos) < uint(len(in.data)); pos, shift = pos+1, shift+7 {
+		c := in.data[pos]
+		if shift == 63 && c > 1 {
+			in.Fail(errNumber)
+			break
+		}
+		if u |= uint64(c&0x7f) << (shift & 63); c < 0x80 {
+			in.pos = pos + 1
+			return int64(u>>1) ^ -int64(u&1)
+		}
+	}
+	in.Fail(typed.ErrCutOff)
+	return 0
+}
+
+// take returns the next n bytes, or nil if the message does not hold that many.
+func (in *input) take(n int64) []byte {
+	rest := in.data[in.pos:]
+	if uint64(n) > uint64(len(rest)) {
+		in.Fail(typed.ErrCutOff)
+		return nil
+	}
+	in.pos += int(n)
+	return rest[:n]
+}
+
+func (in *input) bytes(n *node) []byte {
+	if n.size >= 0 {
+		return in.take(int64(n.size))
+	}
+	return in.take(in.long())
+}
+
+// index reads a position among count branches or symbols.
+func (in *input) index(count int) (int, bool) {
+	i := in.long()
+	if uint64(i) >= uint64(count) {
+		in.Fail(errIndex)
+	}
+	return int(i), in.Fault == nil
+}
+
+// block reads how many items of an array or a map come next, or 0 at its end.
+func (in *input) block(item *node) int {
+	count := in.long()
+	if count < 0 { // the block's size follows
+		count = -count
+		if size := in.long(); uint64(size) > uint64(len(in.data)-in.pos) {
+			in.Fail(typed.ErrCutOff)
+		}
+	}
+	if count < 0 || !item.hollow && count > int64(len(in.data)-in.pos) {
+		in.Fail(typed.ErrCutOff)
+	}
+	if !in.Spend(int(min(count, math.MaxInt32))) {
+		return 0
+	}
+	return int(count)
+}
+
+func (in *input) double() float64 {
+	if b := in.take(8); len(b) == 8 {
+		return math.Float64frombits(binary.LittleEndian.Uint64(b))
+	}
+	return 0
+}
+
+// scalar reads a value that is neither null nor made of others.
+func (in *input) scalar(n *node) row.Value {
+	switch n.kind {
+	case kindLong:
+		return row.Int(in.long())
+	case kindString:
+		return row.Text(in.take(in.long()))
+	case kindDouble:
+		return row.Value{Kind: row.KindFloat, Float: in.double()}
+	case kindFloat:
+		if b := in.take(4); len(b) == 4 {
+			return row.Value{Kind: row.KindFloat, Float: float64(math.Float32frombits(binary.LittleEndian.Uint32(b)))}
+		}
+	case kindBoolean:
+		if b := in.take(1); len(b) == 1 && b[0] <= 1 {
+			return row.Value{Kind: row.KindBool, Int: int64(b[0])}
+		}
+		in.Fail(errBoolean)
+	case kindEnum:
+		if i, ok := in.index(len(n.symbols)); ok {
+			return row.Value{Kind: row.KindText, Bytes: n.symbols[i]}
+		}
+	case kindBytes:
+		return row.Value{Kind: row.KindBytes, Bytes: in.bytes(n)}
+	case kindDecimal:
+		return typed.Decimal(in.bytes(n), int64(n.scale))
+	case kindBigDecimal:
+		return in.bigDecimal()
+	case kindUUID:
+		return in.uuidText()
+	case kindDate:
+		return row.Value{Kind: row.KindDate, Int: in.long()}
+	case kindTime:
+		return row.Value{Kind: row.KindTime, Int: in.long(), Scale: int32(n.scale)}
+	case kindTimestamp:
+		return row.Value{Kind: row.KindTimestamp, Int: in.long(), Scale: int32(n.scale)}
+	case kindLocalTimestamp:
+		return row.Value{Kind: row.KindDateTime, Int: in.long(), Scale: int32(n.scale)}
+	default:
+	}
+	return row.Int(0)
+}
+
+// bigDecimal reads bytes that hold, in Avro's own encoding, the unscaled bytes and then the scale.
+func (in *input) bigDecimal() row.Value {
+	whole := in.take(in.long())
+	end := in.pos
+	in.pos -= len(whole)
+	v := typed.Decimal(in.take(in.long()), in.long())
+	if in.pos != end {
+		in.Fail(errDecimal)
+	}
+	if v.Kind == row.KindBytes {
+		v.Bytes = whole
+	}
+	return v
+}
+
+func (in *input) uuidText() row.Value {
+	raw, text := in.take(16), in.uuid[:0]
+	for i := range raw {
+		if i == 4 || i == 6 || i == 8 || i == 10 {
+			text = append(text, '-')
+		}
+		text = hex.AppendEncode(text, raw[i:i+1])
+	}
+	return row.Value{Kind: row.KindText, Bytes: text}
+}

@@ -1,0 +1,103 @@
+package avro
+
+import (
+	"github.com/bqferry/bqferry/internal/decode/typed"
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+// op is what a step does with its value.
+type op uint8
+
+const (
+	opNull     op = iota // nothing to read or write
+	opString             // opScalar, for a string and a STRING column
+	opLong               // opScalar, for an int or a long
+	opScalar             // hand it to the column
+	opJSON               // render it for the column
+	opUnion              // read the branch, and take its step
+	opRecord             // take each of the steps
+	opList               // take the one step for each item
+	opMisfit             // the column cannot take this type
+	opNoColumn           // the table has no column for it
+)
+
+// step reads one value into one column. A plan goes only as deep as its table, so it is finite
+// even if the schema is recursive.
+type step struct {
+	op     op
+	column *row.Field
+	node   *node
+	steps  []step
+	path   typed.Path
+}
+
+func compileFields(fields []field, table *row.Schema, at typed.Path) []step {
+	steps := make([]step, len(fields))
+	for i, f := range fields {
+		steps[i] = compileField(f.node, table.Field([]byte(f.name)), at.Field(f.name))
+	}
+	return steps
+}
+
+// compileField compiles all that goes to a column, which may be nil or REPEATED.
+func compileField(n *node, column *row.Field, at typed.Path) step {
+	s := step{op: opMisfit, column: column, node: n, path: at}
+	switch {
+	case n.kind == kindNull:
+		s.op = opNull
+	case column == nil:
+		s.op = opNoColumn
+	case column.Mode != row.Repeated:
+		return compileValue(n, column, at)
+	case n.kind == kindUnion:
+		s.op = opUnion
+		for _, branch := range n.fields {
+			s.steps = append(s.steps, compileField(branch.node, column, at))
+		}
+	case n.item != nil:
+		s.op, s.steps = opList, []step{compileValue(n.item, column, at.Element())}
+	}
+	return s
+}
+
+// compileValue compiles a single value, or one element of a REPEATED column.
+func compileValue(n *node, column *row.Field, at typed.Path) step {
+	s := step{op: opMisfit, column: column, node: n, path: at}
+	switch {
+	case n.kind == kindNull:
+		if column.Mode != row.Repeated {
+			s.op = opNull
+		}
+	case column.Type == row.JSON:
+		s.op = opJSON
+	case n.kind == kindUnion:
+		s.op = opUnion
+		for _, branch := range n.fields {
+			if n.only == nil && branch.kind != kindNull && column.Type == row.Record {
+				s.steps = append(s.steps, compileMember(branch, column, at))
+			} else {
+				s.steps = append(s.steps, compileValue(branch.node, column, at))
+			}
+		}
+	case column.Type == row.Record:
+		if n.kind == kindRecord {
+			s.op, s.steps = opRecord, compileFields(n.fields, column.Record, at)
+		} else if member := (field{n.shortName() + memberSuffix, n}); column.Record.Field([]byte(member.name)) != nil {
+			return compileMember(member, column, at) // a version with a wider union here made the column
+		}
+	case n.kind == kindUUID && column.Type == row.Bytes:
+		s.op, s.node = opScalar, &node{kind: kindBytes, size: n.size}
+	case n.kind == kindString && column.Type == row.String:
+		s.op = opString
+	case n.kind == kindLong:
+		s.op = opLong
+	case n.kind != kindRecord && n.item == nil:
+		s.op = opScalar
+	}
+	return s
+}
+
+// compileMember compiles a union's branch as a record with that one field.
+func compileMember(member field, column *row.Field, at typed.Path) step {
+	return step{op: opRecord, column: column, node: member.node, path: at, steps: compileFields([]field{member}, column.Record, at)}
+}

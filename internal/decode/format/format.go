@@ -1,0 +1,167 @@
+package format
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/bqferry/bqferry/internal/decode"
+	"github.com/bqferry/bqferry/internal/decode/avro"
+	"github.com/bqferry/bqferry/internal/decode/protobuf"
+	"github.com/bqferry/bqferry/internal/decode/registry"
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+const (
+	// unknownFor is how long an id stays unknown before the registry is asked again. It spares the
+	// registry a request for each bad message, and is short since schemas may be imported later.
+	unknownFor = 10 * time.Second
+	// maxCached bounds each cache of ids, which starts afresh when it is full.
+	maxCached = 10_000
+)
+
+// format is the decode.Format of messages with a schema.
+type format struct {
+	source
+	// framed is true of the Confluent wire format.
+	framed bool
+	// oneSchema is true if a message's id does not matter.
+	oneSchema bool
+
+	fetches singleflight.Group
+	mu      sync.Mutex
+	cache   map[registry.ID]fetched
+}
+
+// fetched is a schema, which never changes, or a *row.Dead that holds until expires.
+type fetched struct {
+	schema  *schema
+	dead    error
+	expires time.Time
+}
+
+func (f *format) NewResolver() decode.Resolver {
+	return &resolver{format: f, readers: map[registry.ID]*reader{}}
+}
+
+func (f *format) schema(ctx context.Context, id registry.ID) (*schema, error) {
+	f.mu.Lock()
+	known := f.cache[id]
+	f.mu.Unlock()
+	if known.schema != nil || time.Now().Before(known.expires) {
+		return known.schema, known.dead
+	}
+	found, err, _ := f.fetches.Do(id.String(), func() (any, error) {
+		s, err := f.fetch(ctx, id)
+		if _, dead := errors.AsType[*row.Dead](err); err == nil || dead {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			if f.cache == nil || len(f.cache) >= maxCached {
+				f.cache = map[registry.ID]fetched{}
+			}
+			f.cache[id] = fetched{s, err, time.Now().Add(unknownFor)}
+		}
+		return s, err
+	})
+	s, _ := found.(*schema)
+	return s, err
+}
+
+// resolver is one goroutine's decoders.
+type resolver struct {
+	format  *format
+	readers map[registry.ID]*reader
+	lastID  registry.ID
+	last    *reader
+	indexes []int
+}
+
+// reader has one of its fields set.
+type reader struct {
+	avro     *avro.Reader
+	protobuf *protobuf.Reader
+	json     *titledJSON
+}
+
+// titledJSON reads the messages of a JSON Schema, as any JSON is read.
+type titledJSON struct {
+	decode.JSON
+	title string
+}
+
+func (j *titledJSON) Name() string { return j.title }
+
+func (r *resolver) Resolve(ctx context.Context, value, header []byte) (d decode.Decoder, body []byte, err error) {
+	var id registry.ID
+	// The prefix is in the header if there is one, and else the body follows it in the value.
+	inHeader, rest := r.format.framed && len(header) > 0, value
+	if inHeader {
+		rest = header
+	}
+	if r.format.framed {
+		if id, rest, err = registry.Split(rest); err != nil {
+			return nil, nil, err
+		}
+	}
+	reader, err := r.reader(ctx, id)
+	if err == nil && reader.protobuf != nil {
+		if inHeader && len(rest) == 0 {
+			rest = firstMessage
+		}
+		r.indexes, rest, err = registry.SplitIndexes(r.indexes[:0], rest)
+	}
+	if body = rest; inHeader {
+		body = value
+	}
+	switch {
+	case err != nil:
+		return nil, nil, err
+	case reader.avro != nil:
+		return reader.avro.Resolve(body)
+	case reader.protobuf != nil:
+		d, err = reader.protobuf.Decoder(r.indexes)
+		return d, body, err
+	default:
+		return reader.json, body, nil
+	}
+}
+
+// firstMessage is the short form of the indexes of a file's first message type.
+var firstMessage = []byte{0}
+
+func (r *resolver) reader(ctx context.Context, id registry.ID) (*reader, error) {
+	if r.format.oneSchema {
+		id = registry.ID{}
+	}
+	if r.last != nil && id == r.lastID {
+		return r.last, nil
+	}
+	found := r.readers[id]
+	if found == nil {
+		s, err := r.format.schema(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		if len(r.readers) >= maxCached {
+			clear(r.readers)
+		}
+		found = s.newReader()
+		r.readers[id] = found
+	}
+	r.lastID, r.last = id, found
+	return found, nil
+}
+
+func (s *schema) newReader() *reader {
+	switch {
+	case s.avro != nil:
+		return &reader{avro: s.avro.NewReader()}
+	case s.protobuf != nil:
+		return &reader{protobuf: s.protobuf.NewReader()}
+	default:
+		return &reader{json: &titledJSON{title: s.title}}
+	}
+}

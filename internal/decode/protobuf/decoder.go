@@ -1,0 +1,140 @@
+package protobuf
+
+import (
+	"slices"
+
+	"github.com/bqferry/bqferry/internal/decode"
+	"github.com/bqferry/bqferry/internal/decode/typed"
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+// Reader holds one goroutine's decoders for the message types of a file.
+type Reader struct {
+	schema   *Schema
+	types    types
+	decoders []*decoder
+}
+
+// NewReader returns a Reader of s.
+func (s *Schema) NewReader() *Reader { return &Reader{schema: s, types: types{}} }
+
+// Decoder returns the decoder of the message type that indexes lead to. Its error is a *row.Dead.
+func (r *Reader) Decoder(indexes []int) (decode.Decoder, error) {
+	for _, d := range r.decoders {
+		if slices.Equal(d.indexes, indexes) {
+			return d, nil
+		}
+	}
+	found := r.schema.find(indexes)
+	if found == nil {
+		return nil, typed.Undecodable("the message indexes name no message type of the schema")
+	}
+	m := r.types.message(found)
+	d := &decoder{indexes: slices.Clone(indexes), message: m, plans: typed.Plans[*plan]{
+		Columns: recordColumn(new(typed.Mapper[*message]), m).Fields,
+		Compile: func(table *row.Schema) *plan { return compile(m, table, typed.Path{}) },
+	}}
+	r.decoders = append(r.decoders, d)
+	return d, nil
+}
+
+// decoder is the decode.Decoder of one message type.
+type decoder struct {
+	input
+	indexes  []int
+	message  *message
+	plans    typed.Plans[*plan]
+	declared *row.Shape
+}
+
+func (d *decoder) Name() string { return d.message.name }
+
+func (d *decoder) Infer(shape *row.Shape, record []byte) {
+	if shape == d.declared {
+		return
+	}
+	d.reset(nil, record)
+	if d.appendMessage(d.message, record, 0); !d.Malformed() {
+		shape.Declare(d.plans.Columns)
+		d.declared = shape
+	}
+}
+
+func (d *decoder) Decode(b *row.Builder, record []byte) error {
+	d.reset(b, record)
+	d.fields(d.plans.For(b), record)
+	return d.Err()
+}
+
+// fields writes each field of a message to its column, or rescues it.
+func (d *decoder) fields(p *plan, data []byte) {
+	x := d.index(p.message, data)
+	for i := range p.steps {
+		s := &p.steps[i]
+		if x.slots[i].count == 0 && !s.always {
+			continue
+		}
+		if misfit := d.field(&x, s); misfit != "" && d.Fault == nil {
+			d.render(&x, s)
+			d.RescueJSON(s.path, misfit)
+		}
+	}
+	if x.unknown {
+		d.JSON = d.JSON[:0]
+		d.appendUnknown(p.message, data)
+		d.RescueJSON(p.unknown, row.NewField)
+	}
+	d.release(x)
+}
+
+func (d *decoder) render(x *indexed, s *step) {
+	d.JSON = d.JSON[:0]
+	d.appendField(x, s.field, s.path.Depth)
+}
+
+// field takes a step. If the field does not fit it says why, having written nothing.
+func (d *decoder) field(x *indexed, s *step) (misfit row.Cause) {
+	switch {
+	case s.op == opScalar && !s.field.repeated:
+		return d.PutScalar(s.column, d.scalar(s.field, x.last(s.field.index)))
+	case s.op == opNoColumn:
+		return row.NewField
+	case s.op == opMisfit, d.Has(s.column): // another field's name may differ only in case
+		return row.TypeMismatch
+	case s.op == opAllJSON:
+		d.render(x, s)
+		return d.PutJSON(s.column)
+	case !s.field.repeated:
+		return d.value(s, d.single(x, s.field))
+	}
+	mark, c := d.OpenList(), x.values(s.field)
+	for r, ok := d.next(&c); ok && misfit == "" && d.NextElement(); r, ok = d.next(&c) {
+		misfit = d.value(s, r)
+	}
+	return d.CloseList(s.column, mark, misfit)
+}
+
+// value writes a single value, or one element of a list.
+func (d *decoder) value(s *step, r raw) row.Cause {
+	switch s.op {
+	case opNumber:
+		return d.PutScalar(s.column, row.Int(int64(int32(r.number))))
+	case opKnown:
+		if v, ok := d.knownValue(s.field.message, r.bytes); ok {
+			return d.PutScalar(s.column, v)
+		}
+		return row.TypeMismatch
+	case opJSON:
+		d.JSON = d.JSON[:0]
+		d.appendValue(s.field, r, s.path.Depth)
+		return d.PutJSON(s.column)
+	case opRecord:
+		mark := d.Begin(s.column)
+		if d.fields(s.nested, r.bytes); !d.End(s.column, mark) {
+			return row.MissingRequired
+		}
+		return ""
+	default:
+		return d.PutScalar(s.column, d.scalar(s.field, r))
+	}
+}

@@ -1,0 +1,100 @@
+package protobuf
+
+import (
+	"strconv"
+	"time"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/bqferry/bqferry/internal/decode/typed"
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+// known is a well-known type that stands for one value and not for a record.
+type known uint8
+
+const (
+	ordinary known = iota
+	knownWrapper
+	knownTimestamp
+	knownDuration
+	knownDate
+	knownTimeOfDay
+	knownDecimal
+	knownJSON // Struct, Value and ListValue
+)
+
+var knownFiles = map[string]known{
+	"google/protobuf/wrappers.proto": knownWrapper, "google/protobuf/timestamp.proto": knownTimestamp,
+	"google/protobuf/duration.proto": knownDuration, "google/protobuf/struct.proto": knownJSON,
+	"google/type/date.proto": knownDate, "google/type/timeofday.proto": knownTimeOfDay,
+	"confluent/type/decimal.proto": knownDecimal,
+}
+
+func knownAs(d protoreflect.MessageDescriptor) known {
+	if d.IsMapEntry() {
+		return ordinary
+	}
+	return knownFiles[d.ParentFile().Path()]
+}
+
+func (k known) isScalar() bool { return k != ordinary && k != knownJSON }
+
+const (
+	nanosPerSecond = 1_000_000_000
+	// maxSeconds is far past every valid time, and safe to count in microseconds.
+	maxSeconds = 1 << 40
+)
+
+// knownValue returns the value that a message of a scalar well-known type stands for, if it is a valid one.
+func (in *input) knownValue(m *message, data []byte) (row.Value, bool) {
+	x := in.index(m, data)
+	defer in.release(x)
+	number := func(i int) int64 { return int64(int32(x.slots[i].number)) }
+	if x.unknown || in.Fault != nil {
+		return row.Value{}, false
+	}
+	switch seconds := int64(x.slots[0].number); m.known {
+	case knownWrapper:
+		return in.scalar(&m.fields[0], x.last(0)), true
+	case knownTimestamp:
+		nanos := number(1)
+		return row.Value{Kind: row.KindTimestamp, Int: seconds*1e6 + nanos/1e3, Scale: 6},
+			within(seconds, -maxSeconds, maxSeconds) && within(nanos, 0, nanosPerSecond-1)
+	case knownDuration:
+		return in.duration(seconds, number(1))
+	case knownDate:
+		year, month, day := number(0), number(1), number(2)
+		t := time.Date(int(year), time.Month(month), int(day), 0, 0, 0, 0, time.UTC)
+		return row.Value{Kind: row.KindDate, Int: t.Unix() / (24 * 3600)},
+			within(year, 1, 9999) && within(month, 1, 12) && int64(t.Day()) == day && int64(t.Month()) == month
+	case knownTimeOfDay:
+		hours, minutes, seconds, nanos := number(0), number(1), number(2), number(3)
+		return row.Value{Kind: row.KindTime, Int: (hours*3600+minutes*60+seconds)*1e6 + nanos/1e3, Scale: 6},
+			within(hours, 0, 23) && within(minutes, 0, 59) && within(seconds, 0, 59) && within(nanos, 0, nanosPerSecond-1)
+	default:
+		v := typed.Decimal(x.last(0).bytes, number(2))
+		return v, v.Kind == row.KindDecimal
+	}
+}
+
+func within(n, low, high int64) bool { return n >= low && n <= high }
+
+// duration returns a number of seconds.
+func (in *input) duration(seconds, nanos int64) (row.Value, bool) {
+	text := in.digits[:0]
+	if seconds < 0 || nanos < 0 {
+		text, seconds, nanos = append(text, '-'), -seconds, -nanos
+	}
+	if seconds < 0 || !within(nanos, 0, nanosPerSecond-1) {
+		return row.Value{}, false
+	}
+	if text = strconv.AppendInt(text, seconds, 10); nanos > 0 {
+		point := len(text)
+		text = strconv.AppendInt(text, nanosPerSecond+nanos, 10) // the leading 1 keeps the zeros
+		for text[point] = '.'; text[len(text)-1] == '0'; {
+			text = text[:len(text)-1]
+		}
+	}
+	return row.Value{Kind: row.KindNumber, Bytes: text}, true
+}

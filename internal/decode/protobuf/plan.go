@@ -1,0 +1,79 @@
+package protobuf
+
+import (
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/bqferry/bqferry/internal/decode/typed"
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+// op is what a step does with each value of its field.
+type op uint8
+
+const (
+	opScalar   op = iota // hand it to the column
+	opNumber             // hand an enum's number to the column
+	opKnown              // hand over the value that a well-known type stands for
+	opRecord             // follow the nested plan
+	opJSON               // render it for the column
+	opAllJSON            // render the whole list or map for the column
+	opMisfit             // the column cannot take this field
+	opNoColumn           // the table has no column for it
+)
+
+// plan reads a message type into a table or a RECORD column. It goes only as deep as the table, so
+// it is finite even if the type is recursive.
+type plan struct {
+	message *message
+	steps   []step // by field
+	unknown typed.Path
+}
+
+type step struct {
+	op op
+	// always is true if the column gets a value even when the field is absent.
+	always bool
+	field  *field
+	column *row.Field
+	nested *plan
+	path   typed.Path
+}
+
+func compile(m *message, table *row.Schema, at typed.Path) *plan {
+	p := &plan{message: m, unknown: at.Field(unknownKey)}
+	for i := range m.fields {
+		f := &m.fields[i]
+		s := step{field: f, column: table.Field([]byte(f.name)), path: at.Field(f.name)}
+		if s.op = chooseOp(f, s.column); s.op == opRecord && f.repeated {
+			s.nested = compile(f.message, s.column.Record, s.path.Element())
+		} else if s.op == opRecord {
+			s.nested = compile(f.message, s.column.Record, s.path)
+		}
+		s.always = f.implicit && s.op != opNoColumn || s.op == opAllJSON
+		p.steps = append(p.steps, s)
+	}
+	return p
+}
+
+func chooseOp(f *field, column *row.Field) op {
+	switch {
+	case column == nil:
+		return opNoColumn
+	case column.Type == row.JSON && f.repeated && column.Mode != row.Repeated:
+		return opAllJSON
+	case f.repeated != (column.Mode == row.Repeated):
+		return opMisfit
+	case column.Type == row.JSON:
+		return opJSON
+	case f.kind == protoreflect.EnumKind && column.Type == row.Int64:
+		return opNumber
+	case f.message == nil:
+		return opScalar
+	case column.Type == row.Record:
+		return opRecord
+	case f.message.known.isScalar():
+		return opKnown
+	default:
+		return opMisfit
+	}
+}

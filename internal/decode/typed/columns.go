@@ -1,0 +1,93 @@
+package typed
+
+import (
+	"slices"
+
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+// Mapper turns a schema's record types, which are Ts, into columns. The zero value is ready to use.
+type Mapper[T comparable] struct {
+	open  []T
+	count int
+}
+
+// Record returns the column of a record whose own columns fields gives. That is JSON where BigQuery has
+// no RECORD for it: within itself, too deep, with no fields, or in a schema that is too wide.
+func (m *Mapper[T]) Record(record T, fields func() []row.Column) row.Column {
+	if slices.Contains(m.open, record) || len(m.open) >= row.MaxDepth || m.count > row.MaxColumns {
+		return row.Column{Type: row.JSON}
+	}
+	m.open = append(m.open, record)
+	m.count++
+	columns := fields()
+	m.open = m.open[:len(m.open)-1]
+	if m.count += max(0, len(columns)-1); len(columns) == 0 {
+		return row.Column{Type: row.JSON}
+	}
+	return row.Column{Type: row.Record, Fields: columns}
+}
+
+// List returns the column of a list of element. A list of lists, of nulls or of JSON is JSON as a whole.
+func List(element row.Column) row.Column {
+	if element.Mode == row.Repeated || element.Type == row.JSON || element.Type == 0 {
+		return row.Column{Type: row.JSON}
+	}
+	element.Mode = row.Repeated
+	return element
+}
+
+// Decimal returns a decimal's unscaled big-endian bytes as a value, or as bytes if it is past row's bounds.
+func Decimal(unscaled []byte, scale int64) row.Value {
+	digits := unscaled
+	for len(digits) > 1 && digits[0] == byte(int8(digits[1])>>7) { // only repeats the sign
+		digits = digits[1:]
+	}
+	if len(digits) > row.MaxDecimalBytes || scale > row.MaxDecimalScale || scale < -row.MaxDecimalScale {
+		return row.Value{Kind: row.KindBytes, Bytes: unscaled}
+	}
+	return row.Value{Kind: row.KindDecimal, Bytes: digits, Scale: int32(scale)}
+}
+
+// maxPlans bounds the plans of one decoder. It has one for each table, and for each of its past schemas.
+const maxPlans = 256
+
+// Plans holds the plan P that a decoder compiled for each table.
+type Plans[P any] struct {
+	// Columns are what the writer's schema declares.
+	Columns []row.Column
+	Compile func(table *row.Schema) P
+
+	last    *planned[P]
+	byTable map[*row.Schema]*planned[P]
+}
+
+type planned[P any] struct {
+	table *row.Schema
+	plan  P
+	lacks bool
+}
+
+// For returns the plan for the row that b has started, and tells b if its table lacks a column.
+func (p *Plans[P]) For(b *row.Builder) P {
+	if table := b.Schema(); p.last == nil || p.last.table != table {
+		if p.byTable == nil || len(p.byTable) > maxPlans {
+			p.byTable = map[*row.Schema]*planned[P]{}
+		}
+		if p.last = p.byTable[table]; p.last == nil {
+			p.last = &planned[P]{table, p.Compile(table), lacks(table, p.Columns)}
+			p.byTable[table] = p.last
+		}
+	}
+	if p.last.lacks {
+		b.Grow()
+	}
+	return p.last.plan
+}
+
+func lacks(table *row.Schema, columns []row.Column) bool {
+	return slices.ContainsFunc(columns, func(c row.Column) bool {
+		f := table.Field([]byte(c.Name))
+		return f == nil || f.Type == row.Record && lacks(f.Record, c.Fields)
+	})
+}
