@@ -42,9 +42,8 @@ type Job struct {
 	// in this order. Values are taken as they are written, and no key is also in the files.
 	Keys   []string `json:"keys,omitempty"`
 	Prefix string   `json:"prefix,omitempty"`
-	// Foreign marks NDJSON that the row layer did not write, so that nothing about it is assumed.
-	Foreign bool      `json:"foreign,omitempty"`
-	CSV     CSVLayout `json:"csv,omitzero"`
+
+	CSV CSVLayout `json:"csv,omitzero"`
 }
 
 // CSVLayout says how to read CSV files. An empty field is NULL.
