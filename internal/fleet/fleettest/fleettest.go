@@ -1,0 +1,154 @@
+// Package fleettest has pipelines that do as a test tells them.
+package fleettest
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/bqferry/bqferry/internal/fleet"
+	"github.com/bqferry/bqferry/internal/pipeline"
+	"github.com/bqferry/bqferry/internal/state"
+)
+
+// Fake is a pipeline of any kind. Set its exported fields before it is given to a fleet.
+type Fake struct {
+	About pipeline.Info
+	// OnRun answers Run. Without it, that loads one row.
+	OnRun func(context.Context, pipeline.Request) pipeline.Result
+	// OnFollow is a stream's Follow. Without it, that waits.
+	OnFollow func(context.Context, pipeline.Observer) error
+	Aside    []pipeline.Problem
+	// Observer is set by the fleet.
+	Observer pipeline.Observer
+
+	mu       sync.Mutex
+	status   pipeline.Status
+	requests []pipeline.Request
+	retries  int
+}
+
+// Lake returns an hourly lake of gs://lake/topics/NAME, whose objects are in folders such as 2026-03-01T04.
+func Lake(name string) *Fake {
+	return &Fake{About: pipeline.Info{
+		Name: name, Kind: pipeline.Lake, Source: "gs://lake/topics/" + name, Table: name, Schedule: "0 * * * *", Location: time.UTC,
+	}}
+}
+
+// Stream returns a stream.
+func Stream(name string) *Fake {
+	return &Fake{About: pipeline.Info{Name: name, Kind: pipeline.Stream, Source: "kafka://kafka:9092/" + name, Table: name, Location: time.UTC}}
+}
+
+// Start starts a fleet of fakes, which runs until stop or the end of the test.
+func Start(t testing.TB, options fleet.Options, timing fleet.Timing, fakes ...*Fake) (f *fleet.Fleet, stop func()) {
+	t.Helper()
+	options.Env.Log = slog.New(slog.DiscardHandler)
+	if options.State == nil {
+		options.State = state.NewStore(nil)
+	}
+	var entries []fleet.Entry
+	for _, fake := range fakes {
+		entries = append(entries, fleet.Entry{Name: fake.About.Name, New: func(env pipeline.Env) (pipeline.Pipeline, error) {
+			if fake.Observer = env.Observer; fake.About.Kind == pipeline.Stream {
+				return follower{fake}, nil
+			}
+			return fake, nil
+		}})
+	}
+	f, err := fleet.New(entries, options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	wait := f.Start(ctx, timing)
+	stop = func() { cancel(); wait() }
+	t.Cleanup(stop)
+	return f, stop
+}
+
+// SetStatus sets what Status returns.
+func (f *Fake) SetStatus(status pipeline.Status) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.status = status
+}
+
+// Requests returns those of the runs so far.
+func (f *Fake) Requests() []pipeline.Request {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Clone(f.requests)
+}
+
+// Retries counts the calls of Retry.
+func (f *Fake) Retries() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.retries
+}
+
+func (f *Fake) Info() pipeline.Info { return f.About }
+
+func (f *Fake) Run(ctx context.Context, req pipeline.Request) pipeline.Result {
+	f.mu.Lock()
+	f.requests = append(f.requests, req)
+	f.mu.Unlock()
+	if f.OnRun != nil {
+		return f.OnRun(ctx, req)
+	}
+	counts := pipeline.Counts{Read: 1, Written: 1}
+	f.Observer.Landed(counts, time.Now())
+	return pipeline.Result{Outcome: pipeline.Loaded, Counts: counts}
+}
+
+func (f *Fake) Status(context.Context) (pipeline.Status, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.status, nil
+}
+
+func (f *Fake) Problems(context.Context, pipeline.Period) ([]pipeline.Problem, error) {
+	return f.Aside, nil
+}
+
+func (f *Fake) Retry(context.Context, pipeline.Period) pipeline.Result {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.retries++
+	return pipeline.Result{Outcome: pipeline.Unchanged}
+}
+
+func (f *Fake) Locate(object string) (pipeline.Request, bool) {
+	key, ok := strings.CutPrefix(object, f.About.Source+"/")
+	folder, _, _ := strings.Cut(key, "/")
+	hour, err := time.Parse("2006-01-02T15", folder)
+	return pipeline.Request{Period: pipeline.Period{From: hour, To: hour.Add(time.Hour)}}, ok && err == nil
+}
+
+func (f *Fake) Dismiss(context.Context, pipeline.Period) (int64, error) { return 0, nil }
+func (f *Fake) Check(context.Context) []pipeline.Check                  { return nil }
+func (f *Fake) Close() error                                            { return nil }
+
+func (f *Fake) Verify(context.Context, pipeline.Period) (pipeline.Verification, error) {
+	return pipeline.Verification{}, nil
+}
+
+type follower struct{ *Fake }
+
+func (f follower) Follow(ctx context.Context) error {
+	if f.OnFollow != nil {
+		return f.OnFollow(ctx, f.Observer)
+	}
+	<-ctx.Done()
+	return nil
+}
+
+// Answer returns an OnRun that always gives one result.
+func Answer(result pipeline.Result) func(context.Context, pipeline.Request) pipeline.Result {
+	return func(context.Context, pipeline.Request) pipeline.Result { return result }
+}

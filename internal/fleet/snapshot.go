@@ -1,0 +1,154 @@
+package fleet
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/bqferry/bqferry/internal/alert"
+	"github.com/bqferry/bqferry/internal/pipeline"
+	"github.com/bqferry/bqferry/internal/state"
+)
+
+// Health is a pipeline's state in a word.
+type Health string
+
+// The words, from worst to best.
+const (
+	Failing   Health = "failing"   // a critical alert is raised
+	Attention Health = "attention" // another alert is, or the last attempt failed
+	Waiting   Health = "waiting"   // no data has come yet
+	Healthy   Health = "healthy"
+)
+
+// JobQuota is how many load jobs BigQuery allows a table in a day.
+const JobQuota = 1500
+
+// Summary is a pipeline at a glance.
+type Summary struct {
+	pipeline.Info
+	Timezone string `json:"timezone"`
+	Health   Health `json:"health"`
+	// Headline says what is wrong. It is empty if all is well.
+	Headline string        `json:"headline,omitempty"`
+	Alerts   []alert.Alert `json:"alerts"`
+	// StatusError says why the backlog, error files and units may be missing or out of date.
+	StatusError string `json:"status_error,omitempty"`
+
+	Failures    int       `json:"failures"`
+	LastRun     time.Time `json:"last_run,omitzero"`
+	LastSuccess time.Time `json:"last_success,omitzero"`
+	NextRun     time.Time `json:"next_run,omitzero"`
+	Running     bool      `json:"running"`
+	Progress    Progress  `json:"progress,omitzero"`
+
+	Newest     time.Time        `json:"newest,omitzero"`
+	StaleAfter float64          `json:"stale_after_seconds"`
+	EmptySince time.Time        `json:"empty_since,omitzero"`
+	Backlog    pipeline.Backlog `json:"backlog"`
+
+	ErrorFiles     int64     `json:"error_files"`
+	OldestError    time.Time `json:"oldest_error,omitzero"`
+	RecoveryWindow float64   `json:"recovery_window_seconds,omitempty"`
+	LastDead       time.Time `json:"last_dead,omitzero"`
+	Jobs           int       `json:"jobs_in_last_day"`
+
+	// Totals are counted from the start of this process.
+	Totals pipeline.Counts `json:"totals"`
+	// RowsPerSecond is the mean of the last minute.
+	RowsPerSecond float64 `json:"rows_per_second"`
+	// Recent are the outcomes of the last hours or partitions, oldest first.
+	Recent []pipeline.Outcome `json:"recent"`
+}
+
+// Detail is all that is known of a pipeline.
+type Detail struct {
+	Summary
+	CanRetry bool            `json:"can_retry"`
+	Units    []pipeline.Unit `json:"units,omitempty"`
+	Runs     []state.Run     `json:"runs,omitempty"`
+	Changes  []state.Change  `json:"schema_changes,omitempty"`
+	LastHour []Sample        `json:"last_hour,omitempty"`
+	LastDay  []Sample        `json:"last_day,omitempty"`
+}
+
+// Summary describes the member from memory.
+func (m *Member) Summary() Summary { return m.Detail().Summary }
+
+// Detail describes the member from memory.
+func (m *Member) Detail() Detail {
+	facts, active := m.facts(), m.queue.active()
+	r := facts.Record
+	d := Detail{CanRetry: m.Mends(), Units: r.Units, Changes: r.Changes, Summary: Summary{
+		Info: m.Info, Timezone: m.Info.Location.String(), Alerts: alert.Evaluate(facts),
+		Failures: r.Failures, LastRun: r.LastRun, LastSuccess: r.LastSuccess,
+		Newest: r.Newest, StaleAfter: m.staleAfter.Seconds(), EmptySince: r.EmptySince,
+		LastDead: r.LastDead, Jobs: r.JobsInLastDay(facts.Now), Recent: []pipeline.Outcome{},
+	}}
+	// A run is in both lists for a moment.
+	d.Runs = append(slices.DeleteFunc(active, func(run state.Run) bool {
+		return slices.ContainsFunc(r.Runs, func(done state.Run) bool { return done.ID == run.ID })
+	}), r.Runs...)
+	if s := facts.Status; s != nil {
+		d.ErrorFiles, d.OldestError, d.RecoveryWindow = s.ErrorFiles, s.OldestError, s.RecoveryWindow.Seconds()
+		d.Units = state.MergeUnits(r.Units, s.Units, currentUnit)
+	}
+	for _, unit := range d.Units[max(0, len(d.Units)-24):] {
+		d.Recent = append(d.Recent, unit.Outcome)
+	}
+
+	m.mu.Lock()
+	d.Backlog, d.NextRun = m.seen.backlog, m.nextRun
+	d.Totals.Add(m.seen.totals)
+	d.LastHour, d.LastDay = m.history.fine, m.history.coarse
+	d.Running = len(d.Runs) > len(r.Runs) || !m.seen.followingSince.IsZero()
+	if len(d.Runs) > len(r.Runs) {
+		d.Progress = m.seen.progress
+	}
+	if m.statusErr != nil {
+		d.StatusError = m.statusErr.Error()
+	}
+	m.mu.Unlock()
+
+	lastMinute := d.LastHour[max(0, len(d.LastHour)-int(time.Minute/fineStep)):]
+	for _, s := range lastMinute {
+		d.RowsPerSecond += float64(s.Rows) / fineStep.Seconds() / float64(len(lastMinute))
+	}
+	d.Health, d.Headline = d.judge(r)
+	return d
+}
+
+// currentUnit prefers what the pipeline says of a unit now, unless that is only that it has not
+// loaded, and a run has said why.
+func currentUnit(fromRun, fromStatus pipeline.Unit) pipeline.Unit {
+	if fromRun.Outcome == pipeline.Failed && fromStatus.Outcome != pipeline.Failed {
+		return fromRun
+	}
+	return fromStatus
+}
+
+func (s *Summary) judge(r state.Record) (Health, string) {
+	firstLine := func(text string) string { line, _, _ := strings.Cut(text, "\n"); return line }
+	switch {
+	case len(s.Alerts) > 0 && s.Alerts[0].Severity == alert.Critical:
+		return Failing, s.Alerts[0].Summary
+	case r.Failures == 1:
+		return Attention, "The last attempt failed: " + firstLine(r.LastError)
+	case r.Failures > 1:
+		return Attention, fmt.Sprintf("The last %d attempts failed: %s", r.Failures, firstLine(r.LastError))
+	case len(s.Alerts) > 0:
+		return Attention, s.Alerts[0].Summary
+	case s.StatusError != "":
+		return Attention, "Its status could not be read: " + firstLine(s.StatusError)
+	case !r.EmptySince.IsZero():
+		if len(r.Runs) > 0 && r.Runs[0].Result.Message != "" {
+			return Waiting, firstLine(r.Runs[0].Result.Message)
+		}
+		return Waiting, "The source has no data yet."
+	case r.LastSuccess.IsZero() && r.Newest.IsZero():
+		return Waiting, "Nothing has loaded yet."
+	default:
+		return Healthy, ""
+	}
+}

@@ -1,0 +1,178 @@
+// Package state keeps what each pipeline has been doing, as one small object under state/ in the
+// bucket. The jobs never read it, so losing it loses no data.
+package state
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/bqferry/bqferry/internal/pipeline"
+)
+
+// These bound a record's size.
+const (
+	maxRuns    = 50
+	maxChanges = 30
+	maxUnits   = 14 * 24
+	maxListed  = 30 // of one run's units and notes, and of one change's columns
+)
+
+// Record is one pipeline's state. Its JSON form is a stored format. Copies of a record share
+// its lists, so a change replaces a list and never writes into it.
+type Record struct {
+	Version int `json:"version"`
+	// Write tells the write that stored the record from any other.
+	Write string `json:"write"`
+
+	// Failures counts the failed runs since the last one that worked. A rate limit is neither.
+	Failures  int    `json:"failures,omitempty"`
+	LastError string `json:"last_error,omitempty"`
+
+	LastRun     time.Time `json:"last_run,omitzero"`
+	LastSuccess time.Time `json:"last_success,omitzero"`
+	// LastTick is when the last scheduled run that worked began.
+	LastTick time.Time `json:"last_tick,omitzero"`
+	// LastDead is when a stream last made a dead letter. Dismissing them clears it.
+	LastDead   time.Time `json:"last_dead,omitzero"`
+	EmptySince time.Time `json:"empty_since,omitzero"`
+	// Newest is the source time of the newest data that has landed.
+	Newest time.Time `json:"newest,omitzero"`
+
+	// Runs and Changes are newest first, and Units oldest first.
+	Runs    []Run           `json:"runs,omitempty"`
+	Changes []Change        `json:"schema_changes,omitempty"`
+	Units   []pipeline.Unit `json:"units,omitempty"`
+	Jobs    []JobCount      `json:"jobs,omitempty"`
+
+	// Raised are the names of the alerts in force, and Announced those that the webhook knows of.
+	Raised    []string `json:"raised,omitempty"`
+	Announced []string `json:"announced,omitempty"`
+}
+
+// The stages of a run.
+const (
+	Queued  = "queued"
+	Running = "running"
+	Done    = "done"
+)
+
+// Run is one run of a pipeline.
+type Run struct {
+	ID       string `json:"id"`
+	Pipeline string `json:"pipeline"`
+	// Trigger is schedule, command, api, event or retry.
+	Trigger string    `json:"trigger"`
+	State   string    `json:"state"`
+	From    time.Time `json:"from,omitzero"`
+	// Until is where the period ends, and is not part of it.
+	Until    time.Time        `json:"until,omitzero"`
+	Force    bool             `json:"force,omitempty"`
+	Started  time.Time        `json:"started,omitzero"`
+	Finished time.Time        `json:"finished,omitzero"`
+	Result   *pipeline.Result `json:"result,omitempty"`
+}
+
+// Change is a schema change and its time.
+type Change struct {
+	Time time.Time `json:"time"`
+	pipeline.Change
+	// Omitted counts the columns that are left off the list.
+	Omitted int `json:"omitted,omitempty"`
+}
+
+// JobCount is how many jobs a table was given in one hour.
+type JobCount struct {
+	Table string    `json:"table"`
+	Hour  time.Time `json:"hour"`
+	Count int       `json:"count"`
+}
+
+// Fail extends the failure streak.
+func (r *Record) Fail(at time.Time, message string) {
+	r.Failures++
+	r.LastError, r.LastRun = message, at
+}
+
+// Succeed ends the failure streak.
+func (r *Record) Succeed(at time.Time) {
+	r.Failures, r.LastError = 0, ""
+	r.LastSuccess, r.LastRun = at, at
+}
+
+// SetEmpty notes whether the source has been found without data.
+func (r *Record) SetEmpty(at time.Time, empty bool) {
+	if empty {
+		r.EmptySince = cmp.Or(r.EmptySince, at)
+	} else {
+		r.EmptySince = time.Time{}
+	}
+}
+
+// AddRun keeps a finished run, with its lists cut short.
+func (r *Record) AddRun(run Run) {
+	result := *run.Result
+	result.Changes = nil
+	result.Notes = head(result.Notes, maxListed)
+	result.Units = head(slices.DeleteFunc(slices.Clone(result.Units), func(u pipeline.Unit) bool {
+		return u.Outcome == pipeline.Unchanged
+	}), maxListed)
+	run.Result = &result
+	r.Runs = head(append([]Run{run}, r.Runs...), maxRuns)
+}
+
+// AddChange keeps a schema change.
+func (r *Record) AddChange(at time.Time, change pipeline.Change) {
+	omitted := max(0, len(change.Columns)-maxListed)
+	change.Columns = head(change.Columns, maxListed)
+	r.Changes = head(append([]Change{{at, change, omitted}}, r.Changes...), maxChanges)
+}
+
+// MergeUnits returns the newest units of both lists, oldest first. Where both have a unit of one
+// name, merge makes the two one.
+func MergeUnits(units, others []pipeline.Unit, merge func(unit, other pipeline.Unit) pipeline.Unit) []pipeline.Unit {
+	merged := slices.Clone(units)
+	index := make(map[string]int, len(merged))
+	for i, unit := range merged {
+		index[unit.Name] = i
+	}
+	for _, other := range others {
+		if i, ok := index[other.Name]; ok {
+			merged[i] = merge(merged[i], other)
+		} else {
+			index[other.Name] = len(merged)
+			merged = append(merged, other)
+		}
+	}
+	slices.SortStableFunc(merged, func(a, b pipeline.Unit) int { return a.Time.Compare(b.Time) })
+	return slices.Clone(merged[max(0, len(merged)-maxUnits):])
+}
+
+// AddJob counts a job against its table, and forgets the hours that no longer count.
+func (r *Record) AddJob(at time.Time, table string) {
+	hour := at.Truncate(time.Hour)
+	r.Jobs = slices.DeleteFunc(slices.Clone(r.Jobs), func(j JobCount) bool { return !j.counts(at) })
+	for i, j := range r.Jobs {
+		if j.Table == table && j.Hour.Equal(hour) {
+			r.Jobs[i].Count++
+			return
+		}
+	}
+	r.Jobs = append(r.Jobs, JobCount{table, hour, 1})
+}
+
+// JobsInLastDay returns the most jobs that any one table was given in the 24 hours before now.
+func (r *Record) JobsInLastDay(now time.Time) (most int) {
+	perTable := map[string]int{}
+	for _, j := range r.Jobs {
+		if j.counts(now) {
+			perTable[j.Table] += j.Count
+			most = max(most, perTable[j.Table])
+		}
+	}
+	return most
+}
+
+func (j JobCount) counts(now time.Time) bool { return now.Sub(j.Hour) < 25*time.Hour }
+
+func head[T any](list []T, n int) []T { return list[:min(n, len(list))] }
