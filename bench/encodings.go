@@ -9,7 +9,9 @@ import (
 	"github.com/linkedin/goavro/v2"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protodesc"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/dynamicpb"
 )
 
@@ -65,7 +67,12 @@ func eventDescriptor(ctx context.Context) (protoreflect.MessageDescriptor, error
 	if err != nil {
 		return nil, err
 	}
-	return files[0].Messages().Get(0), nil
+	// The compiler's own descriptors are slower to use than those of generated code, which would flatter the ratio.
+	file, err := protodesc.NewFile(protodesc.ToFileDescriptorProto(files[0]), protoregistry.GlobalFiles)
+	if err != nil {
+		return nil, err
+	}
+	return file.Messages().Get(0), nil
 }
 
 func protobufEvents(ctx context.Context) (func(i int) []byte, error) {

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Off, as a duration in Options, means no time at all.
+// Off is a duration in Options that means no time at all.
 const Off time.Duration = -1
 
 // Options tunes a server; zero means the default. Waits that every client meets are far shorter than BigQuery's, so

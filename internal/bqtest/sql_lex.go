@@ -93,7 +93,7 @@ func lexQuoted(sql, prefix, quote string) (token, string, error) {
 			text, sql = append(text, sql[0]), sql[1:]
 		case strings.Contains(prefix, "r"):
 			text, sql = append(text, sql[:2]...), sql[2:]
-		case strings.Contains("'\"`?", sql[1:2]):
+		case strings.ContainsAny(sql[1:2], "'\"`?"):
 			text, sql = append(text, sql[1]), sql[2:]
 		default:
 			r, multibyte, rest, err := strconv.UnquoteChar(sql, 0)

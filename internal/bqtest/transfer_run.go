@@ -125,7 +125,7 @@ func (s *Server) moveAndLoad(t *transfer, runTime, since time.Time, log func(dts
 		return err
 	}
 	if t.param("access_key_id") != s.opts.S3.AccessKeyID || t.param("secret_access_key") != s.opts.S3.SecretAccessKey {
-		return errors.New("The AWS Access Key Id you provided does not exist in our records.") //nolint:staticcheck,revive // Google's text.
+		return errors.New("The AWS Access Key Id you provided does not exist in our records.") //nolint:staticcheck // Google's text.
 	}
 	if config.WriteDisposition == writeTruncate {
 		since = time.Time{}

@@ -11,7 +11,9 @@ import (
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
 	"cloud.google.com/go/bigquery/storage/managedwriter"
 	"cloud.google.com/go/bigquery/storage/managedwriter/adapt"
+	gtransport "google.golang.org/api/transport/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/encoding/prototext"
@@ -208,6 +210,39 @@ func TestWriteLimits(t *testing.T) {
 	wantCode(t, must(f.open(numbers.Schema))(t).append(-1, `{}`), codes.ResourceExhausted, "connections")
 	_, err := w.send(1, [][]byte{make([]byte, 1000)})
 	wantCode(t, err, codes.InvalidArgument, "too large")
+}
+
+func TestRawClientMeetsRoutingAndQuotas(t *testing.T) {
+	f := start(t, bqtest.Options{MaxStreamsPerHour: 1})
+	f.create("t", numbers)
+	conn := must(gtransport.Dial(t.Context(), f.GRPCOptions()...))(t)
+	defer conn.Close()
+	client := storagepb.NewBigQueryWriteClient(conn)
+	create := &storagepb.CreateWriteStreamRequest{
+		Parent: "projects/test-project/datasets/d/tables/t", WriteStream: &storagepb.WriteStream{Type: storagepb.WriteStream_COMMITTED},
+	}
+	name := must(client.CreateWriteStream(t.Context(), create))(t).GetName()
+	_, err := client.CreateWriteStream(t.Context(), create)
+	wantCode(t, err, codes.ResourceExhausted, "CreateWriteStream")
+
+	_, descriptor := messageFor(t, numbers.Schema)
+	send := func(ctx context.Context) storagepb.BigQueryWrite_AppendRowsClient {
+		wire := must(client.AppendRows(ctx))(t)
+		check(t, wire.Send(&storagepb.AppendRowsRequest{WriteStream: name, Rows: &storagepb.AppendRowsRequest_ProtoRows{
+			ProtoRows: &storagepb.AppendRowsRequest_ProtoData{
+				WriterSchema: &storagepb.ProtoSchema{ProtoDescriptor: descriptor}, Rows: &storagepb.ProtoRows{SerializedRows: [][]byte{{8, 1}}},
+			},
+		}}))
+		return wire
+	}
+	_, err = send(t.Context()).Recv()
+	wantCode(t, err, codes.NotFound, "x-goog-request-params")
+	wire := send(metadata.AppendToOutgoingContext(t.Context(), "x-goog-request-params", "write_stream="+name))
+	must(wire.Recv())(t)
+	equal(t, f.Count("d.t"), 1)
+	f.DropConnections()
+	_, err = wire.Recv()
+	wantCode(t, err, codes.Unavailable, "closed by the server")
 }
 
 func TestLostAnswersAreApplied(t *testing.T) {
