@@ -102,13 +102,6 @@ type Cell struct {
 	Value any
 }
 
-// The printed forms of times.
-const (
-	TimeLayout      = "15:04:05.000000"
-	DateTimeLayout  = time.DateOnly + "T" + TimeLayout
-	TimestampLayout = DateTimeLayout + "Z"
-)
-
 // PrintedFloat returns the printed form of a FLOAT64.
 func PrintedFloat(f float64) any {
 	switch {
@@ -144,8 +137,9 @@ func (r Record) Int(i int) int64 {
 
 // Time returns cell i, a TIMESTAMP, DATETIME or DATE, in UTC. NULL is the zero time.
 func (r Record) Time(i int) time.Time {
+	const layout = "2006-01-02T15:04:05.000000Z"
 	text := r.Text(i)
-	t, _ := time.Parse(TimestampLayout[:min(len(text), len(TimestampLayout))], text)
+	t, _ := time.Parse(layout[:min(len(text), len(layout))], text)
 	return t
 }
 
@@ -165,9 +159,11 @@ func (r Record) MarshalJSON() ([]byte, error) {
 	return append(bytes.TrimSuffix(out.Bytes(), []byte(",")), '}'), nil
 }
 
+// widths are the types that a column can be widened through, in order.
+var widths = []row.Type{row.Int64, row.Numeric, row.BigNumeric}
+
 // Widens reports whether Widen has anything to do, or why it cannot be done.
 func (t Table) Widens(column string, to row.Type) (bool, error) {
-	widths := []row.Type{row.Int64, row.Numeric, row.BigNumeric}
 	i := row.Index(t.Columns, column)
 	if i < 0 || t.IsView {
 		return false, Refusef("%s has no column %s to widen", t.Name, column)
@@ -183,4 +179,27 @@ func (t Table) Widens(column string, to row.Type) (bool, error) {
 // Taken is the error for a view whose name belongs to a table, or to someone else's view.
 func (v View) Taken() error {
 	return Refusef("%s is not a view that bqferry made, so it is not replaced; rename it, or choose another table", v.Name)
+}
+
+// Lacks returns an error if rows of these columns no longer fit the table. They still fit a
+// column that has been widened since.
+func (t Table) Lacks(columns []row.Column) error {
+	if path := unlike(t.Columns, columns); path != "" {
+		return fmt.Errorf("the column %s was dropped or changed its type", path)
+	}
+	return nil
+}
+
+// unlike returns the path of the first column of want that have lacks, or has with another type.
+func unlike(have, want []row.Column) string {
+	for _, c := range want {
+		i := row.Index(have, c.Name)
+		if i < 0 || have[i].Type != c.Type && (!slices.Contains(widths, c.Type) || slices.Index(widths, have[i].Type) < slices.Index(widths, c.Type)) {
+			return c.Name
+		}
+		if path := unlike(have[i].Fields, c.Fields); path != "" {
+			return c.Name + "." + path
+		}
+	}
+	return ""
 }

@@ -1,0 +1,213 @@
+// Package bigquery is the warehouse port over Google's generated clients: REST for tables, jobs and
+// queries, and gRPC for the Storage Write API. Their own retries are off, so that each retry is
+// written here, where it is known to be safe.
+package bigquery
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/googleapis/gax-go/v2"
+	bq "google.golang.org/api/bigquery/v2"
+	"google.golang.org/api/option"
+
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+// Warehouse is one BigQuery project.
+type Warehouse struct {
+	settings
+
+	mu      sync.Mutex
+	service *bq.Service
+	links   []*link
+}
+
+var _ warehouse.Warehouse = (*Warehouse)(nil)
+
+// settings are what a warehouse's URL says.
+type settings struct {
+	project string
+	// location is where new datasets are made. Every other call takes it from its table.
+	location string
+	kmsKey   string
+	// endpoints are by the option's name; one that is absent is Google's.
+	endpoints map[string]*url.URL
+}
+
+const (
+	restEndpoint     = "endpoint"
+	storageEndpoint  = "storage_endpoint"
+	transferEndpoint = "transfer_endpoint"
+	userAgent        = "bqferry"
+)
+
+var (
+	projectID  = regexp.MustCompile(`^([a-z0-9.-]+:)?[a-z0-9][a-z0-9-]*$`)
+	kmsKeyName = regexp.MustCompile(`^projects/[^/]+/locations/[^/]+/keyRings/[^/]+/cryptoKeys/[^/]+$`)
+)
+
+// Open reads a URL such as bigquery://acme?location=EU. It does not connect, or look for credentials.
+func Open(_ context.Context, rawURL string) (*Warehouse, error) {
+	// Not url.Parse: a project that is scoped to a domain looks like a host with a bad port.
+	rest, ok := strings.CutPrefix(rawURL, "bigquery://")
+	project, query, _ := strings.Cut(rest, "?")
+	w := &Warehouse{settings: settings{project: strings.TrimSuffix(project, "/"), endpoints: map[string]*url.URL{}}}
+	if !ok || !projectID.MatchString(w.project) {
+		return nil, errors.New("a BigQuery warehouse is bigquery://PROJECT_ID, with options such as ?location=EU; " +
+			"the dataset is part of each table's name")
+	}
+	options, err := url.ParseQuery(query)
+	if err != nil {
+		return nil, fmt.Errorf("the warehouse's options: %w", err)
+	}
+	for name, values := range options {
+		if len(values) > 1 {
+			return nil, fmt.Errorf("the warehouse option %s is given twice", name)
+		}
+		if err := w.set(name, values[0]); err != nil {
+			return nil, err
+		}
+	}
+	return w, nil
+}
+
+func (s *settings) set(name, value string) error {
+	switch name {
+	case "location":
+		s.location = value
+	case "kms_key":
+		if !kmsKeyName.MatchString(value) {
+			return errors.New("kms_key is not a key's full name, projects/P/locations/L/keyRings/R/cryptoKeys/K")
+		}
+		s.kmsKey = value
+	case restEndpoint, storageEndpoint, transferEndpoint:
+		u, err := url.Parse(value)
+		if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+			return fmt.Errorf("%s is not a URL that starts with https:// or http://", name)
+		}
+		s.endpoints[name] = u
+	default:
+		return fmt.Errorf("%q is not a warehouse option; there are location, kms_key, %s, %s and %s",
+			name, restEndpoint, storageEndpoint, transferEndpoint)
+	}
+	return nil
+}
+
+func (s *settings) plain(endpoint string) bool {
+	u := s.endpoints[endpoint]
+	return u != nil && u.Scheme == "http"
+}
+
+// clientOptions returns what every client is made with. Once one service is a stand-in, none of
+// the others falls back to Google's: a trial would then reach the real project of the same name.
+func (s *settings) clientOptions(endpoint string) ([]option.ClientOption, error) {
+	options := []option.ClientOption{option.WithUserAgent(userAgent), option.WithTelemetryDisabled()}
+	switch {
+	case s.plain(endpoint):
+		return append(options, option.WithoutAuthentication()), nil
+	case s.endpoints[endpoint] == nil && slices.ContainsFunc([]string{restEndpoint, storageEndpoint, transferEndpoint}, s.plain):
+		return nil, warehouse.Refusef("the warehouse has an http:// endpoint, so its URL needs %s= too", endpoint)
+	}
+	return options, nil
+}
+
+// noCredentials explains why a client could not be made. Credentials are all that is read by then.
+func noCredentials(err error) error {
+	return warehouse.Refusef("no Google credentials: run `gcloud auth application-default login`, "+
+		"or set GOOGLE_APPLICATION_CREDENTIALS to a key file: %w", err)
+}
+
+// rest returns the REST client, which is made on first use. A failure is not remembered.
+func (w *Warehouse) rest() (*bq.Service, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.service != nil {
+		return w.service, nil
+	}
+	options, err := w.clientOptions(restEndpoint)
+	if err != nil {
+		return nil, err
+	}
+	if u := w.endpoints[restEndpoint]; u != nil {
+		base := strings.TrimSuffix(strings.TrimSuffix(u.String(), "/"), "/bigquery/v2")
+		options = append(options, option.WithEndpoint(base+"/bigquery/v2/"))
+	}
+	// The context outlives the call: tokens are refreshed under it.
+	if w.service, err = bq.NewService(context.Background(), options...); err != nil {
+		return nil, noCredentials(err)
+	}
+	return w.service, nil
+}
+
+// noRetry turns off a generated client's retries for one call.
+var noRetry = gax.WithRetry(func() gax.Retryer { return nil })
+
+// ID is derived from the project. A stand-in at an http:// endpoint is another warehouse.
+func (w *Warehouse) ID() string {
+	identity := w.project
+	if w.plain(restEndpoint) {
+		identity += " " + w.endpoints[restEndpoint].Host
+	}
+	sum := sha256.Sum256([]byte(identity))
+	return "bq" + hex.EncodeToString(sum[:7])
+}
+
+// Traits describes BigQuery's load jobs.
+func (w *Warehouse) Traits() warehouse.Traits {
+	return warehouse.Traits{
+		Name: "BigQuery", Scheme: "gs", MaxDigits: 76,
+		Formats: []warehouse.Format{warehouse.Parquet, warehouse.ORC, warehouse.Avro, warehouse.NDJSON, warehouse.CSV},
+	}
+}
+
+// Close ends every connection.
+func (w *Warehouse) Close() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var errs []error
+	for _, l := range w.links {
+		errs = append(errs, l.client.Close())
+	}
+	w.links = nil
+	return errors.Join(errs...)
+}
+
+// name parses a table's name, and fills in the project.
+func (w *Warehouse) name(table string) (warehouse.Name, error) {
+	n, err := warehouse.ParseName(table)
+	if err != nil {
+		return n, warehouse.Mark(err, warehouse.ErrRefused)
+	}
+	if n.Project == "" {
+		n.Project = w.project
+	}
+	return n, nil
+}
+
+func reference(n warehouse.Name) *bq.TableReference {
+	return &bq.TableReference{ProjectId: n.Project, DatasetId: n.Dataset, TableId: n.Table}
+}
+
+var identifierEscapes = strings.NewReplacer(`\`, `\\`, "`", "\\`", "\n", `\n`, "\r", `\r`)
+
+// QuoteColumn returns a quoted identifier.
+func (w *Warehouse) QuoteColumn(column string) string {
+	return "`" + identifierEscapes.Replace(column) + "`"
+}
+
+// QuoteTable returns the table's quoted name, with its project, which a view needs.
+func (w *Warehouse) QuoteTable(table string) string {
+	if n, err := w.name(table); err == nil {
+		table = n.String()
+	}
+	return w.QuoteColumn(table)
+}

@@ -1,0 +1,131 @@
+package bigquery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	bq "google.golang.org/api/bigquery/v2"
+	"google.golang.org/api/googleapi"
+
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+// The answers that only this package acts on.
+var (
+	errExists = errors.New("it exists")
+	errStale  = errors.New("it changed meanwhile")
+	errDenied = errors.New("denied")
+)
+
+const (
+	// outagePatience is how long a call is repeated before its caller hears of the outage.
+	outagePatience = 20 * time.Second
+	// throttlePatience spans many of the 10 seconds over which BigQuery counts a table's updates.
+	throttlePatience = 2 * time.Minute
+	callTimeout      = time.Minute
+)
+
+func pauses() *backoff.ExponentialBackOff {
+	b := backoff.NewExponentialBackOff()
+	b.InitialInterval, b.Multiplier, b.MaxInterval = 50*time.Millisecond, 2, 4*time.Second
+	return b
+}
+
+// call makes a REST request that is safe to repeat, and repeats it through a short outage or a rate
+// limit. permission is what the request needs, to be named if it is denied.
+func call[T any](ctx context.Context, w *Warehouse, permission string, request func(context.Context, *bq.Service) (T, error)) (T, error) {
+	service, err := w.rest()
+	if err != nil {
+		var none T
+		return none, err
+	}
+	return repeat(ctx, permission, func(ctx context.Context) (T, error) { return request(ctx, service) })
+}
+
+func repeat[T any](ctx context.Context, permission string, request func(context.Context) (T, error)) (T, error) {
+	start := time.Now()
+	return backoff.Retry(ctx, func() (T, error) {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		answer, err := request(ctx)
+		if err == nil {
+			return answer, nil
+		}
+		patience, err := classify(err, permission)
+		if time.Since(start) >= patience {
+			err = backoff.Permanent(err)
+		}
+		return answer, err
+	}, backoff.WithBackOff(pauses()), backoff.WithMaxElapsedTime(0))
+}
+
+// revokedLogin matches OAuth's answers to credentials that will never work. Any other failure to
+// get a token may be an outage.
+var revokedLogin = regexp.MustCompile(`\b(invalid_grant|invalid_client|unauthorized_client|deleted_client|invalid_rapt)\b`)
+
+func badLogin(err error) error {
+	return warehouse.Refusef("the Google credentials are not accepted; log in again or replace the key: %w", err)
+}
+
+// classify turns a REST error into the port's, and says for how long the request is worth repeating.
+func classify(err error, permission string) (time.Duration, error) {
+	answer, ok := errors.AsType[*googleapi.Error](err)
+	if !ok {
+		if revokedLogin.MatchString(err.Error()) {
+			return 0, badLogin(err)
+		}
+		return outagePatience, fmt.Errorf("cannot reach BigQuery: %w", err)
+	}
+	// Only the message is kept: a proxy's answer has a page for a body, and a transfer's may echo its request.
+	err = fmt.Errorf("BigQuery answered %d %s", answer.Code, http.StatusText(answer.Code))
+	if answer.Message != "" {
+		err = errors.New(answer.Message)
+	}
+	var reason string
+	if len(answer.Errors) > 0 {
+		reason = answer.Errors[0].Reason
+	}
+	switch code := answer.Code; {
+	case reason == "quotaExceeded":
+		return 0, warehouse.Mark(err, warehouse.ErrThrottled)
+	case isThrottle(reason) || code == http.StatusTooManyRequests:
+		return throttlePatience, warehouse.Mark(err, warehouse.ErrThrottled)
+	case code >= 500 || code == http.StatusRequestTimeout || isServerFault(reason):
+		return outagePatience, err
+	case code == http.StatusNotFound && answer.Message == "":
+		return 0, warehouse.Refusef("%w; is the endpoint right?", err)
+	case code == http.StatusNotFound:
+		return 0, warehouse.Mark(err, warehouse.ErrNotFound)
+	case code == http.StatusConflict:
+		return 0, warehouse.Mark(err, errExists)
+	case code == http.StatusPreconditionFailed:
+		return 0, warehouse.Mark(err, errStale)
+	case code == http.StatusUnauthorized:
+		return 0, badLogin(err)
+	case code == http.StatusForbidden && (reason == "accessDenied" || reason == ""):
+		return 0, denied(err, permission)
+	}
+	return 0, warehouse.Mark(err, warehouse.ErrRefused)
+}
+
+func denied(err error, permission string) error {
+	if !strings.Contains(err.Error(), permission) {
+		err = fmt.Errorf("%w (this needs the permission %s)", err, permission)
+	}
+	return warehouse.Mark(err, warehouse.ErrRefused, errDenied)
+}
+
+func isThrottle(reason string) bool {
+	return slices.Contains([]string{"quotaExceeded", "rateLimitExceeded", "jobRateLimitExceeded", "userRateLimitExceeded"}, reason)
+}
+
+func isServerFault(reason string) bool {
+	return slices.Contains([]string{"backendError", "internalError", "jobBackendError", "jobInternalError"}, reason)
+}

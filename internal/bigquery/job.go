@@ -1,0 +1,272 @@
+package bigquery
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	bq "google.golang.org/api/bigquery/v2"
+
+	"github.com/bqferry/bqferry/internal/row"
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+const createJobs = "bigquery.jobs.create"
+
+var sourceFormats = map[warehouse.Format]string{
+	warehouse.NDJSON: "NEWLINE_DELIMITED_JSON", warehouse.Parquet: "PARQUET", warehouse.ORC: "ORC",
+	warehouse.Avro: "AVRO", warehouse.CSV: "CSV",
+}
+
+// Run implements warehouse.Warehouse.
+func (w *Warehouse) Run(ctx context.Context, job warehouse.Job) (int64, error) {
+	done, err := w.run(ctx, job, func(*bq.JobConfigurationLoad) {})
+	if err != nil {
+		return 0, fmt.Errorf("load %s: %w", job.Table, err)
+	}
+	switch s := done.Statistics; {
+	case s != nil && s.Load != nil:
+		return s.Load.OutputRows, nil
+	case s != nil && s.Copy != nil:
+		return s.Copy.CopiedRows, nil
+	}
+	return 0, nil
+}
+
+func (w *Warehouse) run(ctx context.Context, job warehouse.Job, adjust func(*bq.JobConfigurationLoad)) (*bq.Job, error) {
+	n, err := w.name(job.Table)
+	if err != nil {
+		return nil, err
+	}
+	// A job's ID is unique only within its location, so that must not be guessed.
+	ref := &bq.JobReference{ProjectId: w.project, JobId: job.ID}
+	t, refusal := w.get(ctx, n)
+	if refusal == nil {
+		ref.Location = cmp.Or(t.Location, w.location)
+		var config *bq.JobConfiguration
+		if config, refusal = w.configure(job, n, t); refusal == nil {
+			if config.Load != nil {
+				adjust(config.Load)
+			}
+			refusal = w.submit(ctx, ref, config)
+		}
+	} else if !errors.Is(refusal, warehouse.ErrNotFound) {
+		return nil, refusal
+	} else if ref.Location, err = w.datasetLocation(ctx, n); err != nil {
+		return nil, err
+	}
+	if refusal != nil {
+		if err := w.spend(ctx, ref, refusal); err != nil {
+			return nil, err
+		}
+	}
+	done, err := w.wait(ctx, ref)
+	switch {
+	case err != nil:
+		return nil, err
+	case done.Configuration != nil && done.Configuration.Query != nil:
+		refusal = cmp.Or(refusal, errors.New("an earlier attempt to start the job was refused"))
+		return nil, warehouse.Mark(refusal, warehouse.ErrJobFailed)
+	case done.Status.ErrorResult != nil:
+		return nil, jobFailure(done.Status)
+	}
+	return done, nil
+}
+
+func (w *Warehouse) datasetLocation(ctx context.Context, n warehouse.Name) (string, error) {
+	dataset, err := w.dataset(ctx, n)
+	if errors.Is(err, warehouse.ErrNotFound) {
+		return w.location, nil
+	} else if err != nil {
+		return "", err
+	}
+	return dataset.Location, nil
+}
+
+// submit starts the job, unless its ID is taken.
+func (w *Warehouse) submit(ctx context.Context, ref *bq.JobReference, config *bq.JobConfiguration) error {
+	config.Labels = map[string]string{kindLabel: "job"}
+	_, err := call(ctx, w, createJobs, func(ctx context.Context, s *bq.Service) (*bq.Job, error) {
+		return s.Jobs.Insert(ref.ProjectId, &bq.Job{JobReference: ref, Configuration: config}).Context(ctx).Do()
+	})
+	if errors.Is(err, errExists) {
+		return nil
+	}
+	return err
+}
+
+// spend makes sure that some job has this ID, after ours was not accepted. A job that was refused
+// here could still be started by a process with other rights, so it has failed only once an empty
+// query has taken its ID. It returns an error if the outcome stays open.
+func (w *Warehouse) spend(ctx context.Context, ref *bq.JobReference, refusal error) error {
+	if errors.Is(refusal, warehouse.ErrRefused) || errors.Is(refusal, warehouse.ErrNotFound) {
+		empty := &bq.JobConfiguration{Query: &bq.JobConfigurationQuery{Query: "SELECT 1", UseLegacySql: new(false)}}
+		if w.submit(ctx, ref, empty) == nil {
+			return nil
+		}
+	} else if !errors.Is(refusal, warehouse.ErrThrottled) {
+		return refusal
+	}
+	if _, err := w.job(ctx, ref); err != nil { // an earlier attempt may have started it
+		return refusal
+	}
+	return nil
+}
+
+func (w *Warehouse) job(ctx context.Context, ref *bq.JobReference) (*bq.Job, error) {
+	return call(ctx, w, "bigquery.jobs.get", func(ctx context.Context, s *bq.Service) (*bq.Job, error) {
+		return s.Jobs.Get(ref.ProjectId, ref.JobId).Location(ref.Location).Context(ctx).Do()
+	})
+}
+
+var errRunning = errors.New("still running")
+
+// poll asks until the answer is not errRunning.
+func poll[T any](ctx context.Context, ask func() (T, error)) (T, error) {
+	b := pauses()
+	b.Multiplier = 1.5
+	return backoff.Retry(ctx, func() (T, error) {
+		answer, err := ask()
+		if err != nil && !errors.Is(err, errRunning) {
+			err = backoff.Permanent(err)
+		}
+		return answer, err
+	}, backoff.WithBackOff(b), backoff.WithMaxElapsedTime(0))
+}
+
+func (w *Warehouse) wait(ctx context.Context, ref *bq.JobReference) (*bq.Job, error) {
+	return poll(ctx, func() (*bq.Job, error) {
+		job, err := w.job(ctx, ref)
+		switch {
+		case errors.Is(err, warehouse.ErrNotFound): // to callers, that would be about the table
+			return nil, fmt.Errorf("find the job %s: %s", ref.JobId, err.Error())
+		case err == nil && (job.Status == nil || job.Status.State != "DONE"):
+			return nil, errRunning
+		}
+		return job, err
+	})
+}
+
+// jobFailure is the error of a job that has ended with one.
+func jobFailure(status *bq.JobStatus) error {
+	// The result is often a summary; the cause, and its file, are among the errors.
+	var messages []string
+	for _, e := range append([]*bq.ErrorProto{status.ErrorResult}, status.Errors...) {
+		message := warehouse.WithoutValues(e.Message)
+		if strings.HasPrefix(e.Location, "gs://") && !strings.Contains(message, e.Location) {
+			message = e.Location + ": " + message
+		}
+		if len(messages) < 3 && !slices.Contains(messages, message) {
+			messages = append(messages, message)
+		}
+	}
+	err := warehouse.Mark(errors.New(strings.Join(messages, "; ")), warehouse.ErrJobFailed)
+	switch reason := status.ErrorResult.Reason; {
+	case isThrottle(reason):
+		return warehouse.Mark(err, warehouse.ErrThrottled)
+	case reason == "invalid":
+		return warehouse.Mark(err, warehouse.ErrBadData)
+	case isServerFault(reason) || reason == "notFound" || reason == "stopped" || reason == "timeout":
+		return err
+	}
+	return warehouse.Mark(err, warehouse.ErrRefused)
+}
+
+func (w *Warehouse) configure(job warehouse.Job, n warehouse.Name, t *bq.Table) (*bq.JobConfiguration, error) {
+	disposition := "WRITE_APPEND"
+	if job.Replace {
+		disposition = "WRITE_TRUNCATE"
+	}
+	if job.From != "" {
+		from, err := w.name(job.From)
+		return &bq.JobConfiguration{Copy: &bq.JobConfigurationTableCopy{
+			SourceTable: decorated(from, job.Partition), DestinationTable: decorated(n, job.Partition),
+			CreateDisposition: "CREATE_NEVER", WriteDisposition: disposition,
+			DestinationEncryptionConfiguration: t.EncryptionConfiguration,
+		}}, err
+	}
+	if job.Replace && job.Partition == "" {
+		disposition = "WRITE_TRUNCATE_DATA" // WRITE_TRUNCATE would replace the schema and the policies too
+	}
+	load := &bq.JobConfigurationLoad{
+		SourceUris: job.Files, SourceFormat: sourceFormats[job.Format], DestinationTable: decorated(n, job.Partition),
+		CreateDisposition: "CREATE_NEVER", WriteDisposition: disposition,
+		DestinationEncryptionConfiguration: t.EncryptionConfiguration,
+	}
+	return &bq.JobConfiguration{Load: load}, configureReader(load, job, t.Schema)
+}
+
+func decorated(n warehouse.Name, partition string) *bq.TableReference {
+	if partition != "" {
+		n.Table += "$" + partition
+	}
+	return reference(n)
+}
+
+func configureReader(load *bq.JobConfigurationLoad, job warehouse.Job, schema *bq.TableSchema) error {
+	columns, err := columnsOf(schema)
+	if err != nil {
+		return warehouse.Mark(err, warehouse.ErrRefused)
+	}
+	if len(job.Keys) > 0 {
+		keys, err := warehouse.Pick(columns, job.Keys)
+		if err != nil {
+			return err
+		}
+		prefix := strings.TrimSuffix(job.Prefix, "/")
+		for _, key := range keys {
+			prefix += fmt.Sprintf("/{%s:%s}", key.Name, strings.Replace(key.Type.String(), "INT64", "INTEGER", 1))
+		}
+		load.HivePartitioningOptions = &bq.HivePartitioningOptions{Mode: "CUSTOM", SourceUriPrefix: prefix}
+	}
+	switch job.Format {
+	case warehouse.NDJSON:
+		return nil
+	case warehouse.CSV:
+		return configureCSV(load, job.CSV, columns)
+	case warehouse.Parquet:
+		load.ParquetOptions = &bq.ParquetOptions{EnableListInference: true, EnumAsString: true, MapTargetType: "ARRAY_OF_STRUCT"}
+	case warehouse.Avro:
+		load.UseAvroLogicalTypes = true
+	}
+	load.DecimalTargetTypes = []string{"NUMERIC", "BIGNUMERIC"}
+	return nil
+}
+
+func configureCSV(load *bq.JobConfigurationLoad, layout warehouse.CSVLayout, columns []row.Column) (err error) {
+	load.FieldDelimiter, load.NullMarker, load.AllowQuotedNewlines = layout.Delimiter, layout.Null, true
+	if layout.Header {
+		load.SkipLeadingRows = 1
+	}
+	if len(columns) == 0 { // they are about to be detected
+		return nil
+	}
+	if columns, err = warehouse.Pick(columns, layout.Columns); err != nil {
+		return err
+	}
+	load.Schema, err = schemaOf(columns)
+	return err
+}
+
+// Detect loads the files into a table that has no schema yet. BigQuery has no cheaper way to ask.
+func (w *Warehouse) Detect(ctx context.Context, job warehouse.Job) ([]row.Column, error) {
+	job.Keys, job.Partition, job.Replace = nil, "", false
+	if _, err := w.Ensure(ctx, warehouse.Spec{Name: job.Table, Expires: time.Now().Add(24 * time.Hour)}); err != nil {
+		return nil, err
+	}
+	defer func() { _ = w.Drop(ctx, job.Table) }() // it expires in any case
+	_, err := w.run(ctx, job, func(load *bq.JobConfigurationLoad) {
+		load.WriteDisposition = "WRITE_TRUNCATE"
+		load.Autodetect = job.Format == warehouse.NDJSON || job.Format == warehouse.CSV
+	})
+	if err != nil {
+		return nil, fmt.Errorf("detect the columns: %w", err)
+	}
+	t, err := w.Describe(ctx, job.Table)
+	return row.Relax(t.Columns), err
+}

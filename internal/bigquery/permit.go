@@ -1,0 +1,86 @@
+package bigquery
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	bq "google.golang.org/api/bigquery/v2"
+
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+const updateData = "bigquery.tables.updateData"
+
+// Permitted implements warehouse.Reader.
+func (w *Warehouse) Permitted(ctx context.Context, table string, use warehouse.Use) error {
+	n, err := w.name(table)
+	if err != nil {
+		return err
+	}
+	if use.Jobs {
+		if err := w.dryRun(ctx, "SELECT 1", createJobs); err != nil {
+			return err
+		}
+	}
+	_, err = w.get(ctx, n)
+	if errors.Is(err, warehouse.ErrNotFound) {
+		return w.mayCreate(ctx, n)
+	} else if err != nil {
+		return err
+	}
+	needs := []string{updateData}
+	if use.Alter {
+		needs = append(needs, "bigquery.tables.update")
+	}
+	if use.Jobs {
+		needs = append(needs, "bigquery.tables.getData")
+	}
+	granted, err := call(ctx, w, "bigquery.tables.get", func(ctx context.Context, s *bq.Service) (*bq.TestIamPermissionsResponse, error) {
+		return s.Tables.TestIamPermissions(resource(n), &bq.TestIamPermissionsRequest{Permissions: needs}).Context(ctx).Do()
+	})
+	if err != nil {
+		return err
+	}
+	missing := slices.DeleteFunc(needs, func(p string) bool { return slices.Contains(granted.Permissions, p) })
+	if len(missing) > 0 {
+		return warehouse.Refusef("the account lacks %s on %s; roles/bigquery.dataEditor on the dataset grants it",
+			strings.Join(missing, " and "), n)
+	}
+	return nil
+}
+
+// mayCreate tries to create the table, or its dataset, in a dry run: there is no call that tests
+// the permissions on a dataset. An account that may not start jobs cannot find out this way.
+func (w *Warehouse) mayCreate(ctx context.Context, n warehouse.Name) error {
+	ddl, permission := fmt.Sprintf("CREATE TABLE %s (x INT64)", w.QuoteTable(n.String())), "bigquery.tables.create"
+	_, err := w.dataset(ctx, n)
+	if errors.Is(err, warehouse.ErrNotFound) {
+		ddl, permission = "CREATE SCHEMA "+w.QuoteColumn(n.Project+"."+n.Dataset), "bigquery.datasets.create"
+	}
+	err = w.dryRun(ctx, ddl, permission)
+	switch {
+	case errors.Is(err, warehouse.ErrNotFound):
+		return warehouse.Mark(err, warehouse.ErrRefused) // the project
+	case errors.Is(err, warehouse.ErrRefused) && (!errors.Is(err, errDenied) || strings.Contains(err.Error(), createJobs)):
+		return nil // that says nothing of the permission
+	}
+	return err
+}
+
+func (w *Warehouse) dataset(ctx context.Context, n warehouse.Name) (*bq.Dataset, error) {
+	return call(ctx, w, "bigquery.datasets.get", func(ctx context.Context, s *bq.Service) (*bq.Dataset, error) {
+		return s.Datasets.Get(n.Project, n.Dataset).Context(ctx).Do()
+	})
+}
+
+func (w *Warehouse) dryRun(ctx context.Context, sql, permission string) error {
+	_, err := call(ctx, w, permission, func(ctx context.Context, s *bq.Service) (*bq.QueryResponse, error) {
+		request := &bq.QueryRequest{Query: sql, UseLegacySql: new(false), DryRun: true, RequestId: rand.Text()}
+		return s.Jobs.Query(w.project, request).Context(ctx).Do()
+	})
+	return err
+}

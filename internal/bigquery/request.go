@@ -1,0 +1,179 @@
+package bigquery
+
+import (
+	"fmt"
+	"regexp"
+	"sync"
+
+	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/descriptorpb"
+
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+// request is an AppendRowsRequest that is written straight from a batch. The generated type would
+// need a slice header for each row, and one buffer as large as the request.
+type request struct {
+	stream string
+	// offset is negative for none.
+	offset int64
+	// opening is a ProtoData with only its writer_schema, or nil.
+	opening []byte
+	batch   *row.Batch
+	// rowsSize is the size of the ProtoRows.
+	rowsSize int
+}
+
+func newRequest(stream string, offset int64, b *row.Batch) *request {
+	size, start := 0, 0
+	for _, end := range b.Ends {
+		size += 1 + protowire.SizeBytes(end-start)
+		start = end
+	}
+	return &request{stream: stream, offset: offset, batch: b, rowsSize: size}
+}
+
+// The numbers of the fields that a request has.
+const (
+	requestStream, requestOffset, requestRows = 1, 2, 4 // AppendRowsRequest
+	wrappedValue                              = 1       // Int64Value
+	dataRows                                  = 2       // ProtoData
+	rowsRow                                   = 1       // ProtoRows
+)
+
+// header returns all that comes before the first row.
+func (r *request) header() []byte {
+	h := make([]byte, 0, len(r.stream)+len(r.opening)+64)
+	h = protowire.AppendString(protowire.AppendTag(h, requestStream, protowire.BytesType), r.stream)
+	if r.offset >= 0 {
+		value := protowire.AppendVarint(protowire.AppendTag(nil, wrappedValue, protowire.VarintType), uint64(r.offset))
+		h = protowire.AppendBytes(protowire.AppendTag(h, requestOffset, protowire.BytesType), value)
+	}
+	h = appendLength(h, requestRows, len(r.opening)+1+protowire.SizeBytes(r.rowsSize))
+	return appendLength(append(h, r.opening...), dataRows, r.rowsSize)
+}
+
+func appendLength(dst []byte, field protowire.Number, n int) []byte {
+	return protowire.AppendVarint(protowire.AppendTag(dst, field, protowire.BytesType), uint64(n))
+}
+
+// encode copies the rows once, into pooled blocks that gRPC gives back as it sends them. It cannot
+// borrow the batch: gRPC may still be reading after a call is cancelled.
+func (r *request) encode() mem.BufferSlice {
+	w := blockWriter{out: make(mem.BufferSlice, 0, 2+r.rowsSize/blockSize)}
+	w.write(r.header())
+	var prefix [11]byte
+	start := 0
+	for _, end := range r.batch.Ends {
+		w.write(appendLength(prefix[:0], rowsRow, end-start))
+		w.write(r.batch.Buf[start:end])
+		start = end
+	}
+	w.finish()
+	return w.out
+}
+
+const blockSize = 256 << 10
+
+// blockPool is a mem.BufferPool of one size. Unlike gRPC's own, it does not clear what it hands out.
+type blockPool struct{ sync.Pool }
+
+var blocks = &blockPool{sync.Pool{New: func() any { return new(make([]byte, 0, blockSize)) }}}
+
+func (p *blockPool) Get(length int) *[]byte {
+	block := p.Pool.Get().(*[]byte)
+	*block = (*block)[:length]
+	return block
+}
+
+func (p *blockPool) Put(block *[]byte) { p.Pool.Put(block) }
+
+type blockWriter struct {
+	out   mem.BufferSlice
+	block *[]byte
+	free  []byte // the end of block
+}
+
+func (w *blockWriter) write(data []byte) {
+	for {
+		n := copy(w.free, data)
+		w.free, data = w.free[n:], data[n:]
+		if len(data) == 0 {
+			return
+		}
+		w.finish()
+		w.block = blocks.Get(blockSize)
+		w.free = *w.block
+	}
+}
+
+func (w *blockWriter) finish() {
+	if w.block != nil {
+		*w.block = (*w.block)[:blockSize-len(w.free)]
+		w.out = append(w.out, mem.NewBuffer(w.block, blocks))
+	}
+}
+
+// codec sends a *request, and reads the generated response type.
+type codec struct{}
+
+func (codec) Name() string { return "proto" }
+
+func (codec) Marshal(v any) (mem.BufferSlice, error) { return v.(*request).encode(), nil }
+
+func (codec) Unmarshal(data mem.BufferSlice, v any) error {
+	return proto.Unmarshal(data.Materialize(), v.(proto.Message))
+}
+
+// writerSchema returns a ProtoData that holds only the descriptor for rows of a schema.
+func writerSchema(schema *row.Schema) ([]byte, error) {
+	root := &descriptorpb.DescriptorProto{Name: new("Row")}
+	root.Field = describeFields(root, schema)
+	return proto.MarshalOptions{Deterministic: true}.Marshal(&storagepb.AppendRowsRequest_ProtoData{
+		WriterSchema: &storagepb.ProtoSchema{ProtoDescriptor: root},
+	})
+}
+
+var (
+	identifier = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+	protoTypes = map[row.Type]descriptorpb.FieldDescriptorProto_Type{
+		row.Int64: descriptorpb.FieldDescriptorProto_TYPE_INT64, row.Timestamp: descriptorpb.FieldDescriptorProto_TYPE_INT64,
+		row.Time: descriptorpb.FieldDescriptorProto_TYPE_INT64, row.DateTime: descriptorpb.FieldDescriptorProto_TYPE_INT64,
+		row.Date: descriptorpb.FieldDescriptorProto_TYPE_INT32, row.Bool: descriptorpb.FieldDescriptorProto_TYPE_BOOL,
+		row.Float64: descriptorpb.FieldDescriptorProto_TYPE_DOUBLE, row.Bytes: descriptorpb.FieldDescriptorProto_TYPE_BYTES,
+		row.Record: descriptorpb.FieldDescriptorProto_TYPE_MESSAGE, row.Range: descriptorpb.FieldDescriptorProto_TYPE_MESSAGE,
+	}
+)
+
+// describeFields describes one record. The records within it, at any depth, become root's nested
+// types, as a descriptor must stand alone.
+func describeFields(root *descriptorpb.DescriptorProto, schema *row.Schema) []*descriptorpb.FieldDescriptorProto {
+	fields := make([]*descriptorpb.FieldDescriptorProto, len(schema.Fields))
+	for i := range schema.Fields {
+		f := &schema.Fields[i]
+		d := &descriptorpb.FieldDescriptorProto{
+			Name: new(f.Name), Number: new(int32(f.Index + 1)),
+			Type: descriptorpb.FieldDescriptorProto_TYPE_STRING.Enum(), Label: descriptorpb.FieldDescriptorProto_LABEL_OPTIONAL.Enum(),
+		}
+		if t, ok := protoTypes[f.Type]; ok {
+			d.Type = t.Enum()
+		}
+		if f.Mode == row.Repeated {
+			d.Label = descriptorpb.FieldDescriptorProto_LABEL_REPEATED.Enum()
+		}
+		if !identifier.MatchString(f.Name) {
+			d.Name, d.Options = new(fmt.Sprint("bqferry_column_", f.ID)), &descriptorpb.FieldOptions{}
+			proto.SetExtension(d.Options, storagepb.E_ColumnName, f.Name)
+		}
+		if f.Record != nil {
+			d.TypeName = new(fmt.Sprint("Bqferry_Record_", f.ID))
+			nested := &descriptorpb.DescriptorProto{Name: d.TypeName, Field: describeFields(root, f.Record)}
+			root.NestedType = append(root.NestedType, nested)
+		}
+		fields[i] = d
+	}
+	return fields
+}

@@ -1,0 +1,186 @@
+//go:build cgo
+
+package duckdb
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+// outcome is a row of _bqferry.jobs.
+type outcome struct {
+	loaded  int64
+	failure sql.NullString
+	badData bool
+}
+
+func (o outcome) result(job warehouse.Job) (int64, error) {
+	if !o.failure.Valid {
+		return o.loaded, nil
+	}
+	err := warehouse.Mark(fmt.Errorf("load %s: %s", job.Table, o.failure.String), warehouse.ErrJobFailed)
+	if o.badData {
+		err = warehouse.Mark(err, warehouse.ErrBadData)
+	}
+	return 0, err
+}
+
+// Run implements warehouse.Warehouse. A job's ID is recorded in the transaction that loads its rows.
+func (f *file) Run(ctx context.Context, job warehouse.Job) (int64, error) {
+	if err := f.sweep(ctx); err != nil {
+		return 0, err
+	}
+	end, err := f.lock(ctx, "job "+job.ID)
+	if err != nil {
+		return 0, err
+	}
+	defer end()
+	var o outcome
+	var known bool
+	err = f.transact(ctx, func(t *tx) {
+		known = t.one("SELECT loaded, failure, bad_data FROM _bqferry.jobs WHERE id = ?", []any{job.ID}, &o.loaded, &o.failure, &o.badData)
+	})
+	if err == nil && !known {
+		o, err = f.run(ctx, job)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("load %s: %w", job.Table, err)
+	}
+	f.turns.Delete("job " + job.ID) // whoever comes now finds the record
+	return o.result(job)
+}
+
+// run returns an error only if the job has not ended, and may be run again.
+func (f *file) run(ctx context.Context, job warehouse.Job) (o outcome, err error) {
+	record := func(t *tx) {
+		t.exec("INSERT INTO _bqferry.jobs VALUES (?, ?, ?, ?, ?)", job.ID, time.Now(), o.loaded, o.failure, o.badData)
+	}
+	var scratch *layout
+	if job.From != "" {
+		scratch, err = f.layout(ctx, job.From)
+	}
+	if err == nil {
+		err = f.inTurn(ctx, job.Table, func(l *layout) error {
+			if err := f.loads.Acquire(ctx, 1); err != nil {
+				return err
+			}
+			defer f.loads.Release(1)
+			return f.transact(ctx, func(t *tx) {
+				o.loaded = f.load(t, l, scratch, job)
+				record(t)
+			})
+		})
+	}
+	failure, bad := failureOf(err)
+	if failure == nil {
+		return o, err
+	}
+	o = outcome{failure: sql.NullString{String: failure.Error(), Valid: true}, badData: bad}
+	return o, f.transact(ctx, record)
+}
+
+// failureOf returns why a job can never land, or nil if running it again may help.
+func failureOf(err error) (failure error, badData bool) {
+	if errors.Is(err, warehouse.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		return err, false
+	}
+	if bad := dataError(err); bad != nil {
+		return bad, true
+	}
+	if errors.Is(err, warehouse.ErrRefused) || errors.Is(err, warehouse.ErrNotRows) {
+		return err, false
+	}
+	return nil, false
+}
+
+func (f *file) load(t *tx, l, scratch *layout, job warehouse.Job) int64 {
+	within, err := l.InPartition(f, job.Partition)
+	if err != nil || l.IsView || job.Partition != "" && l.Partitioning.Grain == "" || job.Partition == warehouse.NullPartition && l.byIngestion() {
+		t.fail(warehouse.Refusef("it is not a table with a partition %q", job.Partition))
+	}
+	if job.Replace {
+		t.exec(fmt.Sprintf("DELETE FROM %s WHERE %s", l.sql(), within))
+	}
+	if scratch != nil {
+		s := source{from: scratch.sql() + " WHERE " + within, record: scratch.record, get: identifier}
+		if scratch.byIngestion() {
+			s.ingested = warehouse.IngestionTime
+		}
+		return f.insert(t, l, job.Partition, s)
+	}
+	paths := t.localPaths(job)
+	switch {
+	case t.err != nil:
+		return 0
+	case job.Format == warehouse.Rows:
+		return f.insertParts(t, l, job.Partition, t.partsIn(paths))
+	}
+	s := t.reader(l, job, paths)
+	if t.err != nil {
+		return 0
+	}
+	return f.insert(t, l, job.Partition, withKeys(t, l, job, s))
+}
+
+func localPath(url string) (string, bool) {
+	path, ok := strings.CutPrefix(url, "file://")
+	if filepath.VolumeName(strings.TrimPrefix(path, "/")) != "" {
+		path = path[1:]
+	}
+	return filepath.FromSlash(path), ok
+}
+
+func (t *tx) localPaths(job warehouse.Job) (paths []string) {
+	if !slices.Contains(dialect{}.Traits().Formats, job.Format) {
+		t.fail(warehouse.Refusef("DuckDB has no reader for %s files; BigQuery has", job.Format))
+	}
+	if len(job.Files) == 0 {
+		t.fail(warehouse.Refusef("the job has no files"))
+	}
+	for _, url := range job.Files {
+		path, ok := localPath(url)
+		if !ok {
+			t.fail(warehouse.Refusef("DuckDB loads only from a folder, so the bucket must be one, and not hold %s", url))
+		}
+		_, err := os.Stat(path)
+		t.fail(err)
+		paths = append(paths, path)
+	}
+	return paths
+}
+
+// partsIn finds the frames of staged files. Each is opened again when it is read, as a job may have
+// more files than a process can have open.
+func (t *tx) partsIn(paths []string) (parts []part) {
+	for _, path := range paths {
+		open := func() (io.ReaderAt, func(), error) {
+			file, err := os.Open(path)
+			return file, func() { _ = file.Close() }, err
+		}
+		info, statErr := os.Stat(path)
+		file, done, err := open()
+		if t.fail(errors.Join(statErr, err)); t.err != nil {
+			return nil
+		}
+		frames, err := warehouse.Frames(file, info.Size())
+		done()
+		if err != nil {
+			t.fail(fmt.Errorf("%s: %w", path, err))
+		}
+		for _, frame := range frames {
+			parts = append(parts, part{Frame: frame, open: open, take: -1})
+		}
+	}
+	return parts
+}

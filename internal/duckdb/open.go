@@ -1,0 +1,193 @@
+//go:build cgo
+
+package duckdb
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	duck "github.com/duckdb/duckdb-go/v2"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+// sideFormat is the version of everything in the side schema. A newer one is refused.
+const sideFormat = 1
+
+const sideSchema = `
+CREATE SCHEMA _bqferry;
+CREATE TABLE _bqferry.file (format INTEGER, id VARCHAR);
+CREATE TABLE _bqferry.tables (created BIGINT, form VARCHAR);
+CREATE TABLE _bqferry.streams (id VARCHAR, table_created BIGINT, flushed BIGINT, touched TIMESTAMPTZ);
+CREATE TABLE _bqferry.batches (stream VARCHAR, first BIGINT, count BIGINT, appended TIMESTAMPTZ, size BIGINT, frame BLOB);
+CREATE TABLE _bqferry.jobs (id VARCHAR PRIMARY KEY, ended TIMESTAMPTZ, loaded BIGINT, failure VARCHAR, bad_data BOOLEAN);`
+
+// file is an open DuckDB file.
+type file struct {
+	dialect
+	path string
+	db   *sql.DB
+	id   string
+
+	// writers has a share taken by each writer, and all of them by a user's own statement.
+	writers *semaphore.Weighted
+	// turns has a *semaphore.Weighted for each table, by its folded name.
+	turns sync.Map
+	// loads bounds the jobs that run at once, as each uses every core.
+	loads *semaphore.Weighted
+	// layouts has a *layout for each table that has been looked at since it last changed.
+	layouts sync.Map
+
+	memory      atomic.Int64 // DuckDB's limit, in MiB
+	lastCreated atomic.Int64
+	lastSweep   atomic.Int64
+	handles     int // guarded by opened
+}
+
+// opened has the files of this process, by path. DuckDB's lock keeps out only other processes.
+var opened = struct {
+	sync.Mutex
+	files map[string]*file
+}{files: map[string]*file{}}
+
+// handle is one Open of a file.
+type handle struct {
+	*file
+	close func() error
+}
+
+func (h handle) Close() error { return h.close() }
+
+// Open opens a DuckDB file, or creates it. It gives ErrHeld if another process has it open.
+func Open(ctx context.Context, path string) (warehouse.Warehouse, error) {
+	if strings.Contains(canonicalPath(path), "?") { // DuckDB would put its log in another folder
+		return nil, warehouse.Refusef("open %s: a DuckDB file takes no options, and its path cannot have a ?", path)
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil { //nolint:gosec // the umask decides
+		return nil, warehouse.Refusef("open %s: %w", path, err)
+	}
+	key := canonicalPath(path)
+	opened.Lock()
+	defer opened.Unlock()
+	f := opened.files[key]
+	if f == nil {
+		var err error
+		if f, err = openFile(ctx, key); err != nil {
+			return nil, fmt.Errorf("open %s: %w", path, err)
+		}
+		opened.files[key] = f
+	}
+	f.handles++
+	return handle{f, sync.OnceValue(f.release)}, nil
+}
+
+func (f *file) release() error {
+	opened.Lock()
+	defer opened.Unlock()
+	if f.handles--; f.handles > 0 {
+		return nil
+	}
+	delete(opened.files, f.path)
+	return f.db.Close()
+}
+
+var lockHolder = regexp.MustCompile(`(?i)(?:Conflicting lock|already open)[^(]*(\(PID \d+\))?|Could not set lock on file "`)
+
+func openFile(ctx context.Context, path string) (_ *file, err error) {
+	f := &file{path: path, writers: semaphore.NewWeighted(allWriters), loads: semaphore.NewWeighted(maxLoads)}
+	f.memory.Store(int64(baseMemory + threadMemory*runtime.GOMAXPROCS(0)))
+	// The file is attached to an empty database, under a name of our own: opened directly, raw.duckdb
+	// would make raw.orders ambiguous. Nothing is ever downloaded.
+	connector, err := duck.NewConnector(fmt.Sprintf("?autoinstall_known_extensions=false&autoload_known_extensions=false"+
+		"&preserve_insertion_order=false&enable_external_file_cache=false&threads=%d&memory_limit=%dMiB",
+		runtime.GOMAXPROCS(0), f.memory.Load()), func(conn driver.ExecerContext) error {
+		attach := fmt.Sprintf("SET GLOBAL temp_directory = %s; ATTACH %s AS %s (TYPE duckdb);",
+			literal(path+".tmp"), literal(path), identifier(catalogue))
+		if f.id != "" {
+			attach = ""
+		}
+		_, err := conn.ExecContext(context.Background(), attach+"USE "+identifier(catalogue)+"; SET TimeZone = 'UTC'", nil)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	f.db = sql.OpenDB(connector)
+	f.db.SetMaxIdleConns(16)
+	if err = f.start(ctx); err == nil {
+		return f, nil
+	}
+	_ = f.db.Close() // the first error says more
+	if lockHolder.MatchString(err.Error()) {
+		pid := regexp.MustCompile(` \(PID \d+\)`).FindString(err.Error())
+		return nil, warehouse.Refusef("%w%s, and DuckDB allows only one; stop that one, or use another --warehouse", ErrHeld, pid)
+	}
+	return nil, warehouse.Mark(plain(err), warehouse.ErrRefused)
+}
+
+func (f *file) start(ctx context.Context) error {
+	conn, err := f.db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	err = errors.Join(f.identify(ctx, conn), registerFunctions(conn), conn.Close())
+	if err != nil {
+		return err
+	}
+	return f.sweep(ctx)
+}
+
+func (f *file) identify(ctx context.Context, conn *sql.Conn) error {
+	var schemas, format int
+	err := conn.QueryRowContext(ctx, "SELECT count(*) FROM duckdb_schemas() WHERE schema_name = '_bqferry'").Scan(&schemas)
+	if err == nil && schemas == 0 {
+		_, err = conn.ExecContext(ctx, fmt.Sprintf("BEGIN; %s INSERT INTO _bqferry.file VALUES (%d, 'dk%s'); COMMIT",
+			sideSchema, sideFormat, strings.ToLower(rand.Text()[:14])))
+	}
+	if err != nil {
+		return err
+	}
+	if err := conn.QueryRowContext(ctx, "SELECT format, id FROM _bqferry.file").Scan(&format, &f.id); err != nil {
+		return err
+	}
+	if format > sideFormat {
+		return fmt.Errorf("it has format %d, and this release reads up to %d; upgrade bqferry", format, sideFormat)
+	}
+	return nil
+}
+
+func (f *file) ID() string { return f.id }
+
+// Permitted has nothing to try but the name: the file is open for writing.
+func (f *file) Permitted(ctx context.Context, table string, _ warehouse.Use) error {
+	if _, err := f.Describe(ctx, table); !errors.Is(err, warehouse.ErrNotFound) {
+		return err
+	}
+	return nil
+}
+
+func parseName(table string) (warehouse.Name, error) {
+	n, err := warehouse.ParseName(table)
+	if err != nil {
+		return n, warehouse.Mark(err, warehouse.ErrRefused)
+	}
+	if slices.Contains([]string{"_bqferry", "information_schema", "pg_catalog"}, strings.ToLower(n.Dataset)) {
+		return n, warehouse.Refusef("the dataset name %s is reserved on DuckDB", n.Dataset)
+	}
+	return n, nil
+}
+
+func literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }

@@ -1,0 +1,188 @@
+//go:build cgo
+
+package duckdb
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/bqferry/bqferry/internal/row"
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+// globCharacters would make a path match other files.
+var globCharacters = regexp.MustCompile(`[*?[]`)
+
+// call spells a call of one of DuckDB's readers. Path keys are ours to read: it would take them
+// from every folder above too.
+func call(function string, paths []string, options ...string) string {
+	files := make([]string, len(paths))
+	for i, path := range paths {
+		files[i] = literal(globCharacters.ReplaceAllString(path, "[$0]"))
+	}
+	return fmt.Sprintf("%s([%s], %s)", function, strings.Join(files, ", "),
+		strings.Join(append(options, "hive_partitioning = false", "filename = "+literal(fileColumn)), ", "))
+}
+
+// recordOf returns the columns that a reader gives.
+func (t *tx) recordOf(from string) *duckType {
+	record := &duckType{name: "STRUCT"}
+	var name, typ string
+	t.each("SELECT column_name, column_type FROM (DESCRIBE SELECT * FROM "+from+")", nil, []any{&name, &typ}, func() {
+		if name != fileColumn {
+			record.fields = append(record.fields, duckField{name, parseType(typ)})
+		}
+	})
+	return record
+}
+
+// detectJSON reads every line, and takes every object for a record.
+func detectJSON(paths []string) string {
+	return call("read_json", paths, "format = 'newline_delimited'", "records = true", "sample_size = -1", "maximum_sample_files = -1",
+		"map_inference_threshold = -1", "field_appearance_threshold = 0", "dateformat = '%Y-%m-%d'")
+}
+
+func csvOptions(layout warehouse.CSVLayout) []string {
+	return []string{
+		fmt.Sprint("header = ", layout.Header), "delim = " + literal(layout.Delimiter), `quote = '"'`, `escape = '"'`,
+		"nullstr = " + literal(layout.Null), "allow_quoted_nulls = false",
+	}
+}
+
+// reader returns the rows of a job's files. Text is read as text, for converter to check.
+func (t *tx) reader(l *layout, job warehouse.Job, paths []string) source {
+	s := source{get: identifier, foreign: true, file: fileColumn}
+	switch job.Format {
+	case warehouse.Parquet:
+		s.from = call("read_parquet", paths)
+		s.record = t.recordOf(s.from)
+	case warehouse.NDJSON:
+		// Given the columns, DuckDB would drop any other key without a word. So they are found first.
+		s.record = parseType(asText(t.recordOf(detectJSON(paths)), row.Column{Type: row.Record, Fields: l.Columns}))
+		s.from = call("read_json", paths, "format = 'newline_delimited'", "records = true", columnsOption(s.record))
+	default:
+		names := job.CSV.Columns
+		s.record = parseType(structOf(len(names), func(i int) (string, string) { return names[i], "VARCHAR" }))
+		s.from = call("read_csv", paths, append(csvOptions(job.CSV), "auto_detect = false", columnsOption(s.record))...)
+	}
+	return s
+}
+
+func columnsOption(record *duckType) string {
+	columns := make([]string, len(record.fields))
+	for i, f := range record.fields {
+		columns[i] = literal(f.name) + ": " + literal(f.text)
+	}
+	return "columns = {" + strings.Join(columns, ", ") + "}"
+}
+
+// asText returns the type in which to read JSON that was found to be of type t into the column c:
+// its lists and records, with text for every scalar.
+func asText(t *duckType, c row.Column) string {
+	switch {
+	case c.Mode == row.Repeated && (t.element != nil || t.name == "JSON"):
+		c.Mode = row.Nullable
+		if t.element != nil {
+			t = t.element
+		}
+		return asText(t, c) + "[]"
+	case c.Type == row.JSON:
+		return "JSON"
+	case t.name == "STRUCT":
+		return structOf(len(t.fields), func(i int) (string, string) {
+			return t.fields[i].name, asText(t.fields[i].duckType, noteOf(c.Fields, t.fields[i].name))
+		})
+	case c.Type == row.Record && (t.name == "JSON" || t.name == "MAP"): // only nulls and empty objects, or mixed shapes
+		return structOf(1, func(int) (string, string) { return c.Fields[0].Name, asText(&duckType{name: "JSON"}, c.Fields[0]) })
+	case c.Type == row.Range && (t.name == "JSON" || t.name == "MAP"):
+		return "STRUCT(start VARCHAR)"
+	case t.element != nil:
+		return t.text
+	}
+	return "VARCHAR"
+}
+
+// withKeys adds the columns whose values are in the files' paths.
+func withKeys(t *tx, l *layout, job warehouse.Job, s source) source {
+	if len(job.Keys) == 0 {
+		return s
+	}
+	_, err := warehouse.Pick(l.Columns, job.Keys)
+	t.fail(err)
+	prefix, _ := localPath(strings.TrimSuffix(job.Prefix, "/") + "/")
+	record, inFile := *s.record, s.get
+	for _, name := range job.Keys {
+		record.fields = append(record.fields, duckField{name, parseType("VARCHAR")})
+	}
+	s.record, s.get = &record, func(name string) string {
+		i := slices.Index(job.Keys, name)
+		if i < 0 {
+			return inFile(name)
+		}
+		return fmt.Sprintf("substr(split_part(replace(substr(%s, length(%s) + 1), '\\', '/'), '/', %d), length(%s) + 2)",
+			fileColumn, literal(prefix), i+1, literal(name))
+	}
+	return s
+}
+
+// Detect implements warehouse.Reader. It needs no scratch table.
+func (f *file) Detect(ctx context.Context, job warehouse.Job) (columns []row.Column, err error) {
+	err = f.transact(ctx, func(t *tx) {
+		paths := t.localPaths(job)
+		from := call("read_parquet", paths)
+		switch job.Format {
+		case warehouse.NDJSON:
+			from = detectJSON(paths)
+		case warehouse.CSV:
+			from = call("read_csv", paths, append(csvOptions(job.CSV), "sample_size = -1", "files_to_sniff = -1", "dateformat = '%Y-%m-%d'",
+				"auto_type_candidates = ['BOOLEAN', 'BIGINT', 'DOUBLE', 'TIME', 'DATE', 'TIMESTAMP', 'VARCHAR']")...)
+		}
+		columns = nil
+		for _, field := range t.recordOf(from).fields {
+			columns = append(columns, likeBigQuery(reconcile(field.name, field.duckType, row.Column{})))
+		}
+	})
+	if bad := dataError(err); bad != nil {
+		err = warehouse.Mark(bad, warehouse.ErrJobFailed)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("detect the columns: %w", err)
+	}
+	return columns, nil
+}
+
+// likeBigQuery makes a detected column what BigQuery would detect.
+func likeBigQuery(c row.Column) row.Column {
+	c.Min, c.Max = 0, 0
+	if c.Type == row.DateTime {
+		c.Type = row.Timestamp
+	}
+	for i := range c.Fields {
+		c.Fields[i] = likeBigQuery(c.Fields[i])
+	}
+	return c
+}
+
+var (
+	// damagedFile matches the faults of a file that DuckDB reports as faults of the machine.
+	damagedFile = regexp.MustCompile(`(?i)gzip|zstd|decompress|parquet|thrift|TProtocol`)
+	// keyValues matches where a constraint's error repeats the row.
+	keyValues = regexp.MustCompile(`(?i)(duplicate key|violates foreign key constraint because key) ".*"`)
+	csvFile   = regexp.MustCompile(`(?m)^\s*file = (.*)$`)
+)
+
+// readerMessage shortens the error of a reader or a constraint to its cause, without the data.
+func readerMessage(message string) string {
+	lines := strings.Split(message, "\n")
+	short := lines[0]
+	if m := csvFile.FindStringSubmatch(message); m != nil {
+		short = m[1] + ": " + short
+		if i := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, "Expected Number of Columns") }); i > 0 {
+			short += ": " + lines[i]
+		}
+	}
+	return warehouse.WithoutValues(keyValues.ReplaceAllString(short, "$1"))
+}

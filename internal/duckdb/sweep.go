@@ -1,0 +1,75 @@
+//go:build cgo
+
+package duckdb
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+const (
+	// streamLife is how long a buffered stream lives without an append or a flush, as on BigQuery.
+	streamLife = 7 * 24 * time.Hour
+	sweepEvery = time.Hour
+)
+
+// sweep removes what BigQuery would let expire: idle streams, scratch tables and old partitions.
+// It does nothing if it has run lately. The caller holds no turn.
+func (f *file) sweep(ctx context.Context) error {
+	now, last := time.Now(), f.lastSweep.Load()
+	if now.Sub(time.Unix(last, 0)) < sweepEvery || !f.lastSweep.CompareAndSwap(last, now.Unix()) {
+		return nil
+	}
+	if err := f.writers.Acquire(ctx, allWriters); err != nil {
+		return err
+	}
+	expiring := map[int64]form{}
+	err := f.transact(ctx, func(t *tx) {
+		idle := now.Add(-streamLife)
+		if t.exec(`DELETE FROM _bqferry.streams WHERE touched < $1
+			AND id NOT IN (SELECT stream FROM _bqferry.batches WHERE appended >= $1)`, idle) > 0 {
+			t.exec("DELETE FROM _bqferry.batches WHERE stream NOT IN (SELECT id FROM _bqferry.streams)")
+		}
+		var created int64
+		var text string
+		t.each(`SELECT created, form FROM _bqferry.tables WHERE contains(form, '"expires":') OR contains(form, '"partition_expiry":')`,
+			nil, []any{&created, &text}, func() {
+				var table form
+				t.fail(json.Unmarshal([]byte(text), &table))
+				expiring[created] = table
+			})
+	})
+	f.writers.Release(allWriters)
+	for created, table := range expiring {
+		err = errors.Join(err, f.expire(ctx, created, table, now))
+	}
+	return err
+}
+
+func (f *file) expire(ctx context.Context, created int64, table form, now time.Time) error {
+	whole := !table.Expires.IsZero() && table.Expires.Before(now)
+	if !whole && table.Expiry == 0 {
+		return nil
+	}
+	err := f.alter(ctx, table.Name, func(t *tx, _ warehouse.Name, l *layout) {
+		switch {
+		case l == nil || l.created != created: // dropped or renamed by hand
+		case whole:
+			t.exec("DROP TABLE " + l.sql())
+			t.exec("DELETE FROM _bqferry.tables WHERE created = ?", created)
+		case l.Partitioning.Grain != "":
+			// A partition's life is counted from its end.
+			oldest, _, _ := l.Partitioning.Bounds(l.Partitioning.ID(now.Add(-table.Expiry).UTC()))
+			t.exec(fmt.Sprintf("DELETE FROM %s WHERE %s < %s", l.sql(), l.PartitionColumn(f), literal(oldest.Format(time.DateTime))))
+		}
+	})
+	if errors.Is(err, warehouse.ErrRefused) { // the table's own trouble, which its users will hear of
+		return nil
+	}
+	return err
+}

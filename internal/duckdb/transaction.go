@@ -1,0 +1,175 @@
+//go:build cgo
+
+package duckdb
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	duck "github.com/duckdb/duckdb-go/v2"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+const (
+	allWriters = 1 << 30
+	maxLoads   = 2
+	// DuckDB fills whatever memory it is allowed with cached blocks, so it starts with little, in
+	// MiB, and gets more only when a statement cannot finish without.
+	baseMemory, threadMemory, mostMemory = 128, 64, 1 << 20
+)
+
+// takeTurn waits until nothing else writes to the table, and returns the function that ends the turn.
+func (f *file) takeTurn(ctx context.Context, n warehouse.Name) (func(), error) {
+	if err := f.writers.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	end, err := f.lock(ctx, key(n))
+	if err != nil {
+		f.writers.Release(1)
+		return nil, err
+	}
+	return func() { end(); f.writers.Release(1) }, nil
+}
+
+func (f *file) lock(ctx context.Context, name string) (func(), error) {
+	stored, _ := f.turns.LoadOrStore(name, semaphore.NewWeighted(1))
+	turn := stored.(*semaphore.Weighted)
+	return func() { turn.Release(1) }, turn.Acquire(ctx, 1)
+}
+
+func key(n warehouse.Name) string { return strings.ToLower(n.Dataset + "." + n.Table) }
+
+// tx is a transaction that keeps its first error, after which it does nothing.
+type tx struct {
+	ctx  context.Context //nolint:containedctx // it lives as long as one call
+	conn *sql.Conn
+	err  error
+}
+
+// exec runs a statement, and returns how many rows it changed.
+func (t *tx) exec(statement string, args ...any) (rows int64) {
+	if t.err == nil {
+		var result sql.Result
+		if result, t.err = t.conn.ExecContext(t.ctx, statement, args...); t.err == nil {
+			rows, t.err = result.RowsAffected()
+		}
+	}
+	return rows
+}
+
+// each runs a query, and calls do once each row is in the variables.
+func (t *tx) each(query string, args []any, into []any, do func()) {
+	if t.err != nil {
+		return
+	}
+	rows, err := t.conn.QueryContext(t.ctx, query, args...)
+	if err != nil {
+		t.err = err
+		return
+	}
+	defer rows.Close()
+	for t.err == nil && rows.Next() {
+		if t.err = rows.Scan(into...); t.err == nil {
+			do()
+		}
+	}
+	t.fail(rows.Err())
+}
+
+// one runs a query, and reports whether it had a row.
+func (t *tx) one(query string, args []any, into ...any) (found bool) {
+	t.each(query, args, into, func() { found = true })
+	return found
+}
+
+func (t *tx) fail(err error) {
+	if t.err == nil {
+		t.err = err
+	}
+}
+
+// transact runs do in a transaction, and again if that ran out of memory. Ending ctx interrupts a
+// statement but never the commit, so an error means that nothing changed.
+func (f *file) transact(ctx context.Context, do func(*tx)) error {
+	return f.withMemory(ctx, func() error {
+		conn, err := f.db.Conn(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		t, calm := &tx{ctx: ctx, conn: conn}, context.WithoutCancel(ctx)
+		if _, err := conn.ExecContext(calm, "BEGIN"); err != nil {
+			return err
+		}
+		if do(t); t.err != nil {
+			_, _ = conn.ExecContext(calm, "ROLLBACK") // a failed statement may have ended the transaction
+			return t.err
+		}
+		_, err = conn.ExecContext(calm, "COMMIT")
+		return err
+	})
+}
+
+// overLimit is how DuckDB says that it has reached its limit, rather than the machine's.
+var overLimit = regexp.MustCompile(`iB used\)|exceeds the memory limit`)
+
+func (f *file) withMemory(ctx context.Context, do func() error) error {
+	for {
+		limit := f.memory.Load()
+		err := do()
+		switch {
+		case err == nil:
+			return nil
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case !isType(err, duck.ErrorTypeOutOfMemory, duck.ErrorTypeTransaction) || !overLimit.MatchString(err.Error()) || limit >= mostMemory:
+			return plain(err)
+		}
+		f.memory.CompareAndSwap(limit, 2*limit)
+		if _, err := f.db.ExecContext(ctx, f.memorySetting()); err != nil {
+			return plain(err)
+		}
+	}
+}
+
+func (f *file) memorySetting() string {
+	return fmt.Sprintf("SET GLOBAL memory_limit = '%dMiB'", f.memory.Load())
+}
+
+func isType(err error, types ...duck.ErrorType) bool {
+	failure, ok := errors.AsType[*duck.Error](err)
+	for _, t := range types {
+		if ok && failure.Type == t {
+			return true
+		}
+	}
+	return false
+}
+
+// isFault reports whether an error is of the machine or of DuckDB, rather than of the SQL or the data.
+func isFault(err error) bool {
+	return isType(err, duck.ErrorTypeIO, duck.ErrorTypeOutOfMemory, duck.ErrorTypeFatal, duck.ErrorTypeInternal,
+		duck.ErrorTypeInterrupt, duck.ErrorTypeTransaction, duck.ErrorTypeConnection)
+}
+
+var missingTable = regexp.MustCompile(`^Catalog Error: (Table|Schema|View) with name .* does not exist`)
+
+// plain turns DuckDB's errors into the port's, and leaves the driver's wrapping off.
+func plain(err error) error {
+	failure, ok := errors.AsType[*duck.Error](err)
+	switch {
+	case !ok:
+		return err
+	case isFault(failure):
+		return failure
+	case missingTable.MatchString(failure.Msg):
+		return warehouse.Mark(failure, warehouse.ErrNotFound)
+	}
+	return warehouse.Mark(failure, warehouse.ErrRefused)
+}

@@ -1,0 +1,147 @@
+//go:build cgo
+
+package duckdb
+
+import (
+	"unsafe"
+
+	"github.com/duckdb/duckdb-go/v2/mapping"
+
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+// vector writes one column of a chunk in place, in the layouts that DuckDB's C API documents.
+// Every value starts as NULL, so a row costs only the fields that it has.
+type vector struct {
+	handle mapping.Vector
+	data   unsafe.Pointer
+	valid  []uint64
+	// fields are those of a record.
+	fields []*vector
+	// items are those of a list, of which used are taken.
+	items          *vector
+	used, capacity int
+}
+
+// listEntry is duckdb_list_entry.
+type listEntry struct{ offset, length uint64 }
+
+// shortText is a duckdb_string_t that holds its text itself.
+type shortText struct {
+	length uint32
+	text   [12]byte
+}
+
+func newRecordVector(schema *row.Schema) *vector {
+	v := &vector{fields: make([]*vector, len(schema.Fields))}
+	for i, f := range schema.Fields {
+		v.fields[i] = &vector{}
+		if f.Type == row.Record {
+			v.fields[i] = newRecordVector(f.Record)
+		}
+		if f.Mode == row.Repeated {
+			v.fields[i] = &vector{items: v.fields[i]}
+		}
+	}
+	return v
+}
+
+// reset starts on a new chunk.
+func (v *vector) reset(handle mapping.Vector, capacity int) { v.attach(handle, 0, capacity) }
+
+// attach takes up a vector that has grown from holding kept values to holding capacity.
+func (v *vector) attach(handle mapping.Vector, kept, capacity int) {
+	mapping.VectorEnsureValidityWritable(handle)
+	v.handle, v.data = handle, mapping.VectorGetData(handle)
+	v.valid = unsafe.Slice((*uint64)(mapping.VectorGetValidity(handle)), capacity/64)
+	clear(v.valid[kept/64:])
+	for i, f := range v.fields {
+		f.attach(mapping.StructVectorGetChild(handle, mapping.IdxT(i)), kept, capacity)
+	}
+	if v.items != nil {
+		// DuckDB reads the entries of NULL lists in places.
+		clear(unsafe.Slice((*listEntry)(v.data), capacity)[kept:])
+		if kept == 0 {
+			v.used, v.capacity = 0, 0
+		}
+	}
+}
+
+func (v *vector) setRecord(i int, r row.Reader) {
+	v.valid[i/64] |= 1 << (i % 64)
+	for c, ok := r.Next(); ok; c, ok = r.Next() {
+		if f := v.fields[c.Field.Index]; f.items != nil {
+			f.add(i, c)
+		} else {
+			f.set(i, c)
+		}
+	}
+}
+
+// add appends an item to list i. A list's items follow one another in a row.
+func (v *vector) add(i int, c row.Cell) {
+	if v.used == v.capacity {
+		// Reserving keeps only as many items as the list is known to have.
+		v.capacity = max(2*v.capacity, int(mapping.VectorSize()))
+		mapping.ListVectorSetSize(v.handle, mapping.IdxT(v.used))
+		if mapping.ListVectorReserve(v.handle, mapping.IdxT(v.capacity)) == mapping.StateError {
+			panic("no memory for a list")
+		}
+		v.items.attach(mapping.ListVectorGetChild(v.handle), v.used, v.capacity)
+	}
+	entry := at[listEntry](v, i)
+	if entry.length == 0 {
+		entry.offset = uint64(v.used)
+		v.valid[i/64] |= 1 << (i % 64)
+	}
+	entry.length++
+	v.items.set(v.used, c)
+	v.used++
+}
+
+func at[T any](v *vector, i int) *T {
+	var value T
+	return (*T)(unsafe.Add(v.data, uintptr(i)*unsafe.Sizeof(value)))
+}
+
+func (v *vector) set(i int, c row.Cell) {
+	v.valid[i/64] |= 1 << (i % 64)
+	switch c.Field.Type {
+	case row.Int64, row.Timestamp, row.Float64:
+		*at[int64](v, i) = c.Int
+	case row.Date:
+		*at[int32](v, i) = int32(c.Int)
+	case row.Bool:
+		*at[bool](v, i) = c.Int != 0
+	case row.Time, row.DateTime:
+		*at[int64](v, i) = c.Time().UnixMicro()
+	case row.Record:
+		v.setRecord(i, c.Record())
+	case row.Range:
+		v.setText(i, c.AppendText(nil))
+	default:
+		v.setText(i, c.Bytes)
+	}
+}
+
+func (v *vector) setText(i int, text []byte) {
+	short := shortText{length: uint32(len(text))}
+	if copy(short.text[:], text) == len(text) {
+		*at[shortText](v, i) = short
+		return
+	}
+	mapping.VectorAssignStringElementLen(v.handle, mapping.IdxT(i), text)
+}
+
+// finish tells DuckDB how many items each list has.
+func (v *vector) finish() {
+	for _, f := range v.fields {
+		f.finish()
+	}
+	if v.items != nil {
+		mapping.ListVectorSetSize(v.handle, mapping.IdxT(v.used))
+		if v.used > 0 {
+			v.items.finish()
+		}
+	}
+}
