@@ -228,11 +228,21 @@ func TestNoAllocation(t *testing.T) {
 }
 
 func BenchmarkDecode(b *testing.B) {
-	d, body := anOrder(b)
-	table := decodetest.NewTable()
-	for b.Loop() {
-		if err := table.Write(d, body); err != nil {
-			b.Fatal(err)
-		}
+	const text, long, double = `"string"`, `"long"`, `"double"`
+	schema := record("Event", "id", long, "time", logical("long", "timestamp-micros"), "type", text, "user", long, "session", text,
+		"country", text, "city", text, "url", text, "note", text, "amount", double, "currency", text, "latency", long, "paid", `"boolean"`,
+		"device", record("Device", "os", text, "version", text, "mobile", `"boolean"`),
+		"items", array(record("Item", "sku", text, "quantity", long, "price", double)))
+	body := decodetest.NewAvro(b, schema).Encode(b, `{"id":123456,"time":1772323200000123,"type":"checkout","user":987654321,
+		"session":"0123456789abcdef0123456789abcdef","country":"DE","city":"München","url":"https://shop.example/products/123456?ref=mail",
+		"note":"Café au lait, naïve and très bon: 5 € each","amount":12.5,"currency":"EUR","latency":1234,"paid":true,
+		"device":{"os":"android","version":"14.1","mobile":true},
+		"items":[{"sku":"SKU-000001","quantity":1,"price":2.5},{"sku":"SKU-000002","quantity":2,"price":5}]}`)
+	d, body, err := parse(b, schema).Resolve(body)
+	for table := decodetest.NewTable(); err == nil && b.Loop(); {
+		err = table.Write(d, body)
+	}
+	if err != nil {
+		b.Fatal(err)
 	}
 }

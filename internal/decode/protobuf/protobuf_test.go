@@ -241,7 +241,15 @@ func TestNoAllocation(t *testing.T) {
 }
 
 func BenchmarkDecode(b *testing.B) {
-	s, body := anOrder(b)
+	s := withFields(b, `int64 id = 1; google.protobuf.Timestamp time = 2; string type = 3; int64 user = 4; string session = 5;
+		string country = 6; string city = 7; string url = 8; string note = 9; double amount = 10; string currency = 11;
+		int64 latency = 12; bool paid = 13; Device device = 14; repeated Item items = 15;
+		message Device { string os = 1; string version = 2; bool mobile = 3; } message Item { string sku = 1; int64 quantity = 2; double price = 3; }`)
+	body := s.encode(b, `id: 123456 time: {seconds: 1772323200, nanos: 123000} type: "checkout" user: 987654321
+		session: "0123456789abcdef0123456789abcdef" country: "DE" city: "München" url: "https://shop.example/products/123456?ref=mail"
+		note: "Café au lait, naïve and très bon: 5 € each" amount: 12.5 currency: "EUR" latency: 1234 paid: true
+		device: {os: "android", version: "14.1", mobile: true}
+		items: [{sku: "SKU-000001", quantity: 1, price: 2.5}, {sku: "SKU-000002", quantity: 2, price: 5}]`)
 	table := decodetest.NewTable()
 	for b.Loop() {
 		if err := table.Write(s.Decoder, body); err != nil {
