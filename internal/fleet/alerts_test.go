@@ -140,10 +140,6 @@ func TestWebhookHearsOnceFromAllProcesses(t *testing.T) {
 			wg.Go(func() { m.Run(t.Context(), fleet.Order{By: fleet.ByCommand}) })
 		}
 		wg.Wait()
-		for _, m := range members {
-			wg.Go(func() { m.Review(t.Context()) })
-		}
-		wg.Wait()
 	}
 	failed := pipeline.Result{Outcome: pipeline.Failed, Message: "field <!channel>"}
 	round(failed)

@@ -17,6 +17,9 @@ import (
 // Entry is a pipeline that is yet to be made.
 type Entry struct {
 	Name string
+	// AdHoc marks a pipeline of `load`, which sends no alerts, and whose state is kept apart from
+	// that of a configured one of the same name.
+	AdHoc bool
 	// StaleAfter is how old the newest data may be: nil for the default, and 0 for no limit.
 	StaleAfter *pipeline.Duration
 	New        func(pipeline.Env) (pipeline.Pipeline, error)

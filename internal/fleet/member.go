@@ -30,6 +30,8 @@ type Member struct {
 	queue      *queue
 	// changed asks the watcher to look again soon.
 	changed chan struct{}
+	// reviewing keeps an older review from undoing a newer one.
+	reviewing sync.Mutex
 
 	mu        sync.Mutex
 	seen      observed
@@ -41,8 +43,12 @@ type Member struct {
 }
 
 func newMember(entry Entry, options Options) (*Member, error) {
+	stateName := entry.Name
+	if entry.AdHoc {
+		stateName, options.Webhook = "load "+stateName, nil
+	}
 	m := &Member{
-		state: options.State.Handle(entry.Name), webhook: options.Webhook,
+		state: options.State.Handle(stateName), webhook: options.Webhook,
 		log: options.Env.Log.With("pipeline", entry.Name), changed: make(chan struct{}, 1),
 	}
 	m.queue = newQueue(m)
@@ -92,9 +98,14 @@ const (
 	ByRetry    = "retry"
 )
 
-// Run makes one run now, and records it.
+// Run makes one run now, and records it. With a webhook it also reviews the alerts, since there
+// may be no server to do so.
 func (m *Member) Run(ctx context.Context, order Order) pipeline.Result {
-	return *m.execute(ctx, m.newRun(order), order).Result
+	result := *m.execute(ctx, m.newRun(order), order).Result
+	if m.webhook != nil && !order.DryRun {
+		m.review(ctx)
+	}
+	return result
 }
 
 func (m *Member) newRun(order Order) state.Run {
@@ -110,10 +121,13 @@ func (m *Member) execute(ctx context.Context, run state.Run, order Order) state.
 	run.Started = time.Now()
 	var result pipeline.Result
 	if err := guard.Do(func() error {
-		if order.By == ByRetry {
-			result = m.pipeline.(pipeline.Mender).Retry(ctx, order.Period)
-		} else {
+		switch mender, mends := m.pipeline.(pipeline.Mender); {
+		case order.By != ByRetry:
 			result = m.pipeline.Run(ctx, order.Request)
+		case mends:
+			result = mender.Retry(ctx, order.Period)
+		default:
+			result.Outcome = pipeline.Unchanged
 		}
 		return nil
 	}); err != nil {

@@ -47,9 +47,13 @@ func (m *Member) forgetProblems() {
 	m.problems = cachedProblems{}
 }
 
-// Dismiss accepts what was set aside within the period, so that it stops alerting. The pipeline must mend.
+// Dismiss accepts what was set aside within the period, so that it stops alerting.
 func (m *Member) Dismiss(ctx context.Context, period pipeline.Period) (n int64, err error) {
-	err = guard.Do(func() (err error) { n, err = m.pipeline.(pipeline.Mender).Dismiss(ctx, period); return err })
+	mender, ok := m.pipeline.(pipeline.Mender)
+	if !ok {
+		return 0, nil
+	}
+	err = guard.Do(func() (err error) { n, err = mender.Dismiss(ctx, period); return err })
 	if err != nil {
 		return n, err
 	}
@@ -59,7 +63,6 @@ func (m *Member) Dismiss(ctx context.Context, period pipeline.Period) (n int64, 
 		}
 	})
 	m.forgetProblems()
-	m.save(ctx)
-	m.notify()
+	m.review(ctx)
 	return n, nil
 }

@@ -25,7 +25,7 @@ func (m *Member) watch(ctx context.Context) {
 		every = 30 * time.Second
 	}
 	for {
-		m.Review(ctx)
+		m.review(ctx)
 		if !sleep(ctx, time.Second) {
 			return
 		}
@@ -60,8 +60,10 @@ func (m *Member) load(ctx context.Context) {
 	}
 }
 
-// Review refreshes the member, then raises and clears its alerts.
-func (m *Member) Review(ctx context.Context) {
+// review refreshes the member, then raises and clears its alerts.
+func (m *Member) review(ctx context.Context) {
+	m.reviewing.Lock()
+	defer m.reviewing.Unlock()
 	m.Refresh(ctx)
 	if ctx.Err() != nil {
 		return

@@ -22,7 +22,7 @@ type Spec struct {
 func (s Spec) In(zone *time.Location) (p pipeline.Period, err error) {
 	if s.Date != "" {
 		if s.From != "" || s.To != "" {
-			return p, errors.New("give either date, or from and to")
+			return p, errors.New("date: give either a date, or from and to")
 		}
 		at, isHour, err := parse(s.Date, zone)
 		if err != nil {
@@ -46,7 +46,7 @@ func (s Spec) In(zone *time.Location) (p pipeline.Period, err error) {
 			return p, fmt.Errorf("to: %w", err)
 		}
 		if p.To = span(at, isHour, zone).To; !p.From.Before(p.To) {
-			return p, fmt.Errorf("from (%s) is after to (%s)", s.From, s.To)
+			return p, fmt.Errorf("from: %s is after the period's end, %s", s.From, s.To)
 		}
 	}
 	return p, nil

@@ -24,7 +24,7 @@ func TestIn(t *testing.T) {
 		{"UTC", Spec{Date: "03/04/2026"}, "not a day or an hour"},
 		{"UTC", Spec{Date: "2026-02-30"}, "not a day or an hour"},
 		{"UTC", Spec{Date: "2026-03-01T04"}, "is an hour"},
-		{"UTC", Spec{Date: "today", To: "today"}, "either date"},
+		{"UTC", Spec{Date: "today", To: "today"}, "either a date"},
 		{"UTC", Spec{From: "today", To: "yesterday"}, "is after"},
 	} {
 		zone, err := time.LoadLocation(c.zone)

@@ -187,7 +187,7 @@ func TestPageWorksByKeyboardAndShowsMarkupAsText(t *testing.T) {
 	b.press(kb.Enter)
 	b.await("document.querySelector('dialog').open")
 	b.press("2026-03-02", kb.Tab, "2026-03-01", kb.Enter)
-	b.awaitText("is after to")
+	b.awaitText("is after the period")
 	b.press(kb.Backspace, "3", kb.Tab, " ", kb.Enter)
 	b.awaitText("2026-03-02 to 2026-03-03")
 	b.await("!document.querySelector('.pill.queued, .pill.running')")
