@@ -61,7 +61,7 @@ type Reader struct {
 
 // store is one bucket or the file system. Its keys are whole, and it retries passing faults.
 type store interface {
-	// list calls each for the objects in a folder, in key order or not, until it returns false.
+	// list calls each for the objects in a folder, in key order if deep, until it returns false.
 	// The folder is empty or ends in a slash. So do the keys of subfolders in a shallow listing.
 	list(ctx context.Context, folder string, how listing, each func(Object) bool) error
 	stat(ctx context.Context, key string) (Object, error)
@@ -71,13 +71,16 @@ type store interface {
 	remove(ctx context.Context, key string) error
 }
 
-type listing uint8
+type listing struct {
+	shallow bool
+	// after leaves out the keys up to this one.
+	after string
+	// page is how many objects a request asks for.
+	page int
+}
 
-const (
-	deep listing = iota
-	shallow
-	first // deep and in key order, by a caller that wants one object
-)
+// PageSize is how many objects one request of a listing brings.
+const PageSize = 1000
 
 // Bucket is the objects at and below a Location. It is safe for concurrent use, and needs no closing.
 // The empty key is the Location itself, for one that names an object.
@@ -129,49 +132,59 @@ func (b *Bucket) URL(key string) string { return b.Join(key).String() }
 
 // List returns every object below a folder, in key order, without folder markers.
 // The folder is empty for the whole Bucket. One that does not exist has no objects.
-func (b *Bucket) List(ctx context.Context, folder string) ([]Object, error) {
-	_, objects, err := b.collect(ctx, folder, deep)
+func (b *Bucket) List(ctx context.Context, folder string) (objects []Object, err error) {
+	err = b.list(ctx, folder, listing{page: PageSize}, func(o Object) bool {
+		objects = append(objects, o)
+		return true
+	})
+	slices.SortFunc(objects, byKey)
 	return objects, err
 }
 
 // Dir returns the keys of a folder's subfolders, without a last slash, and its own objects, in key order.
 func (b *Bucket) Dir(ctx context.Context, folder string) (folders []string, objects []Object, err error) {
-	return b.collect(ctx, folder, shallow)
+	err = b.list(ctx, folder, listing{shallow: true, page: PageSize}, func(o Object) bool {
+		if key, isFolder := strings.CutSuffix(o.Key, "/"); isFolder {
+			folders = append(folders, key)
+		} else {
+			objects = append(objects, o)
+		}
+		return true
+	})
+	slices.Sort(folders)
+	slices.SortFunc(objects, byKey)
+	return folders, objects, err
 }
 
 // First returns the first object below a folder in key order, or ErrNotFound, in one request.
-func (b *Bucket) First(ctx context.Context, folder string) (Object, error) {
-	_, objects, err := b.collect(ctx, folder, first)
-	if err != nil {
-		return Object{}, err
+func (b *Bucket) First(ctx context.Context, folder string) (first Object, err error) {
+	err = b.list(ctx, folder, listing{page: 1}, func(o Object) bool {
+		first = o
+		return false
+	})
+	if err == nil && first.Key == "" {
+		err = b.wrap("list", folder, ErrNotFound)
 	}
-	if len(objects) == 0 {
-		return Object{}, b.wrap("list", folder, ErrNotFound)
-	}
-	return objects[0], nil
+	return first, err
 }
 
-func (b *Bucket) collect(ctx context.Context, folder string, how listing) (folders []string, objects []Object, err error) {
-	root, prefix := asFolder(b.Path), asFolder(b.Join(folder).Path)
-	err = b.store.list(ctx, prefix, how, func(o Object) bool {
-		key, isFolder := strings.CutSuffix(strings.TrimPrefix(o.Key, root), "/")
-		switch {
-		case o.Key == prefix:
-		case !isFolder:
-			o.Key = key
-			objects = append(objects, o)
-		case how == shallow:
-			folders = append(folders, key)
-		}
-		return how != first || len(objects) == 0
-	})
-	if err != nil {
-		return nil, nil, b.wrap("list", folder, err)
-	}
-	slices.Sort(folders)
-	slices.SortFunc(objects, func(a, b Object) int { return strings.Compare(a.Key, b.Key) })
-	return folders, objects, nil
+// Scan calls each for the objects whose keys come after a given one, in order, until it returns false.
+func (b *Bucket) Scan(ctx context.Context, after string, each func(Object) bool) error {
+	return b.list(ctx, "", listing{after: join(b.Path, after), page: PageSize}, each)
 }
+
+func (b *Bucket) list(ctx context.Context, folder string, how listing, each func(Object) bool) error {
+	root, prefix := asFolder(b.Path), asFolder(b.Join(folder).Path)
+	return b.wrap("list", folder, b.store.list(ctx, prefix, how, func(o Object) bool {
+		if o.Key == prefix || o.Key <= how.after || !how.shallow && strings.HasSuffix(o.Key, "/") {
+			return true
+		}
+		o.Key = strings.TrimPrefix(o.Key, root)
+		return each(o)
+	}))
+}
+
+func byKey(a, b Object) int { return strings.Compare(a.Key, b.Key) }
 
 func asFolder(path string) string {
 	if path == "" {

@@ -80,6 +80,25 @@ func TestOddKeys(t *testing.T) {
 	})
 }
 
+func TestScanResumesInKeyOrder(t *testing.T) {
+	keys := []string{"a-b", "a.b", "a/b/c", "a/c", "a0", "b/a"}
+	eachStore(t, func(t *testing.T, b *bucket.Bucket) {
+		for _, key := range keys {
+			buckettest.Put(t, b, key, "")
+		}
+		for i, after := range append([]string{""}, keys...) {
+			var got []string
+			err := b.Scan(t.Context(), after, func(o bucket.Object) bool {
+				got = append(got, o.Key)
+				return len(got) < 3
+			})
+			if want := keys[i:min(i+3, len(keys))]; err != nil || !slices.Equal(got, want) {
+				t.Errorf("after %q: %q, %v", after, got, err)
+			}
+		}
+	})
+}
+
 func TestConditionalWrites(t *testing.T) {
 	for name, tail := range map[string][]byte{"small": nil, "in chunks": noise(9 << 20)} {
 		t.Run(name, func(t *testing.T) {

@@ -8,6 +8,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/bqferry/bqferry/internal/guard"
 )
 
 const (
@@ -52,7 +54,7 @@ func Each[T any](ctx context.Context, items []T, do func(context.Context, T) err
 		if running.Err() != nil {
 			break
 		}
-		group.Go(func() error { return do(running, item) })
+		group.Go(guard.Func(func() error { return do(running, item) }))
 	}
 	if err := group.Wait(); err != nil {
 		return err

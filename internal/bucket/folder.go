@@ -72,25 +72,45 @@ func walk(ctx context.Context, folder string, how listing, above []fs.FileInfo, 
 	if err != nil {
 		return unlessGone(err)
 	}
-	for _, entry := range entries {
-		key := folder + entry.Name()
-		info, err := os.Stat(localPath(key))
+	for _, key := range sortedKeys(folder, entries) {
+		isFolder := strings.HasSuffix(key, "/")
 		switch {
-		case err != nil:
-			err = unlessGone(err)
-		case strings.HasPrefix(entry.Name(), ownPrefix):
-		case info.IsDir() && how != shallow:
-			err = walk(ctx, key+"/", how, append(above, self), each)
-		case info.IsDir():
-			each(Object{Key: key + "/"})
-		case info.Mode().IsRegular() && !each(fileObject(key, info)):
-			err = fs.SkipAll
+		case key <= how.after && (!isFolder || !strings.HasPrefix(how.after, key)):
+		case isFolder && how.shallow:
+			each(Object{Key: key})
+		case isFolder:
+			err = walk(ctx, key, how, append(above, self), each)
+		default:
+			var info fs.FileInfo
+			if info, err = os.Stat(localPath(key)); err == nil && info.Mode().IsRegular() && !each(fileObject(key, info)) {
+				return fs.SkipAll
+			}
 		}
-		if err != nil {
+		if err := unlessGone(err); err != nil {
 			return err
 		}
 	}
 	return ctx.Err()
+}
+
+// sortedKeys ends each folder's key in a slash, which puts it where a bucket would list its objects.
+func sortedKeys(folder string, entries []fs.DirEntry) []string {
+	keys := make([]string, 0, len(entries))
+	for _, entry := range entries {
+		key, isFolder := folder+entry.Name(), entry.IsDir()
+		if entry.Type() == fs.ModeSymlink {
+			info, err := os.Stat(localPath(key))
+			isFolder = err == nil && info.IsDir()
+		}
+		if isFolder {
+			key += "/"
+		}
+		if !strings.HasPrefix(entry.Name(), ownPrefix) {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
 }
 
 func unlessGone(err error) error {
@@ -204,7 +224,7 @@ type readerFunc func([]byte) (int, error)
 func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
 func writeFile(file string, body io.Reader) (fs.FileInfo, error) {
-	if err := os.MkdirAll(filepath.Dir(file), 0o777); err != nil { //nolint:gosec // the umask decides
+	if err := os.MkdirAll(filepath.Dir(file), 0o777); err != nil {
 		return nil, err
 	}
 	f, err := os.Create(file)

@@ -51,17 +51,15 @@ func openGCS(ctx context.Context, l Location) (store, error) {
 }
 
 func (s *gcsStore) list(ctx context.Context, folder string, how listing, each func(Object) bool) error {
-	query := &storage.Query{Prefix: folder, Projection: storage.ProjectionNoACL}
-	if how == shallow {
+	query := &storage.Query{Prefix: folder, StartOffset: how.after, Projection: storage.ProjectionNoACL}
+	if how.shallow {
 		query.Delimiter = "/"
 	}
 	if err := query.SetAttrSelection([]string{"Name", "Size", "Generation", "Created", "Metadata"}); err != nil {
 		return err
 	}
 	it := s.bucket.Objects(ctx, query)
-	if how == first {
-		it.PageInfo().MaxSize = 1
-	}
+	it.PageInfo().MaxSize = how.page
 	for {
 		attrs, err := it.Next()
 		if errors.Is(err, iterator.Done) {

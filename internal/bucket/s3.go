@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/md5" //nolint:gosec // S3's ETag, not security
+	"crypto/md5"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -88,11 +88,12 @@ func etagOf(version string) *string {
 func (s *s3Store) list(ctx context.Context, folder string, how listing, each func(Object) bool) error {
 	// XML cannot carry every character that a key can have, so keys come URL-encoded.
 	in := &s3.ListObjectsV2Input{Bucket: s.bucket, Prefix: &folder, EncodingType: types.EncodingTypeUrl}
-	switch how {
-	case shallow:
+	in.MaxKeys = aws.Int32(int32(how.page))
+	if how.shallow {
 		in.Delimiter = aws.String("/")
-	case first:
-		in.MaxKeys = aws.Int32(1)
+	}
+	if how.after > folder {
+		in.StartAfter = &how.after
 	}
 	for pages := s3.NewListObjectsV2Paginator(s.client, in); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
@@ -134,7 +135,7 @@ func (s *s3Store) read(ctx context.Context, key string) (*Reader, error) {
 	}
 	body := out.Body
 	if sum := md5Of(out); sum != nil {
-		body = &md5Checker{body, md5.New(), sum} //nolint:gosec // as above
+		body = &md5Checker{body, md5.New(), sum}
 	}
 	return &Reader{body, s3Object(key, out.ContentLength, out.ETag, out.LastModified)}, nil
 }

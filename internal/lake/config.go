@@ -1,0 +1,141 @@
+package lake
+
+import (
+	"cmp"
+	"net/url"
+	"time"
+
+	"github.com/robfig/cron/v3"
+
+	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/pipeline"
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+// none turns off a layout or a mirror that would be there by default.
+const none = "none"
+
+// Config is one entry under `lakes:`.
+type Config struct {
+	pipeline.Options `yaml:",inline"`
+	Source           string            `yaml:"source"`
+	Layout           string            `yaml:"layout"`
+	Mirror           string            `yaml:"mirror"`
+	Errors           string            `yaml:"errors"`
+	Schedule         string            `yaml:"schedule"`
+	Start            string            `yaml:"start"`
+	LateWindow       pipeline.Duration `yaml:"late_window"`
+	RecoveryWindow   pipeline.Duration `yaml:"recovery_window"`
+	PartitionBy      string            `yaml:"partition_by"`
+
+	// AdHoc is for `load`: there is no mirror by default, and each run looks at all of the source.
+	// With no Source, it stands for all that has been loaded into the table.
+	AdHoc bool `yaml:"-"`
+
+	source, mirror, errors bucket.Location
+	start                  time.Time // a label
+}
+
+// Resolve fills in defaults, takes paths relative to dir, and validates.
+func (c *Config) Resolve(dir string) (err error) {
+	if c.Source == "" && !c.AdHoc {
+		return pipeline.BadKey("source", "is required, as in s3://lake/topics/orders")
+	}
+	if err := c.Options.Resolve(dir); err != nil {
+		return err
+	}
+	if _, err := warehouse.ParseName(c.History()); err != nil {
+		return &pipeline.KeyError{Key: "table", Err: err}
+	}
+	if err := c.resolveLocations(dir); err != nil {
+		return err
+	}
+	if _, err := newLayout(c.Layout, c.source); err != nil {
+		return &pipeline.KeyError{Key: "layout", Err: err}
+	}
+	c.Schedule = cmp.Or(c.Schedule, "*/15 * * * *")
+	if _, err := cron.ParseStandard(c.Schedule); err != nil {
+		return pipeline.BadKey("schedule", `%q is not a cron schedule such as "*/15 * * * *": %w`, c.Schedule, err)
+	}
+	if c.Start != "" && c.Start != "earliest" {
+		if c.start, err = time.Parse(time.DateOnly, c.Start); err != nil {
+			return pipeline.BadKey("start", "%q is neither earliest nor a date such as 2026-01-31", c.Start)
+		}
+	}
+	c.LateWindow = cmp.Or(c.LateWindow, pipeline.Duration(7*day))
+	c.RecoveryWindow = cmp.Or(c.RecoveryWindow, pipeline.Duration(day))
+	return nil
+}
+
+func (c *Config) resolveLocations(dir string) (err error) {
+	for _, option := range []struct {
+		key, raw string
+		into     *bucket.Location
+	}{{"source", c.Source, &c.source}, {"mirror", c.Mirror, &c.mirror}, {"errors", c.Errors, &c.errors}} {
+		if option.raw == "" || option.key == "mirror" && option.raw == none {
+			continue
+		}
+		if *option.into, err = bucket.Parse(option.raw, dir); err != nil {
+			return &pipeline.KeyError{Key: option.key, Err: err}
+		}
+	}
+	mirror, mirrored := c.mirrorAt(bucket.Location{})
+	if mirrored && mirror.Overlaps(c.source) {
+		return pipeline.BadKey("mirror", "the copies in %s would overlap the source; choose another place", mirror)
+	}
+	if _, within := c.errors.Key(c.source.String()); within && c.Errors != "" && c.source.Scheme == bucket.Folder {
+		return pipeline.BadKey("errors", "%s holds the source; choose a folder of its own", c.errors)
+	}
+	return nil
+}
+
+// History returns the name of the table under the view.
+func (c *Config) History() string { return c.Table + "_history" }
+
+// mirrorAt returns the folder that holds the copy of the source, if it has one.
+func (c *Config) mirrorAt(root bucket.Location) (bucket.Location, bool) {
+	mirror := c.mirror
+	if c.Mirror == "" && c.source.Scheme == bucket.S3 && !c.AdHoc && root.Scheme != "" {
+		mirror = root.Join("mirror/" + c.source.Host)
+	}
+	if mirror.Scheme == "" || mirror.String() == c.source.String() {
+		return mirror, false
+	}
+	if c.source.Scheme != bucket.Folder {
+		mirror = mirror.Join(c.source.Path)
+	}
+	return mirror, mirror.String() != c.source.String()
+}
+
+// errorsAt returns the folder that holds a folder for each cause, and the source's place within those.
+func (c *Config) errorsAt(root, source bucket.Location) (errors bucket.Location, within string) {
+	switch {
+	case c.Errors == "":
+		return root.Join("errors/" + url.PathEscape(c.Name)), source.Path
+	case source.Scheme == bucket.Folder:
+		return c.errors, ""
+	}
+	return c.errors, source.Path
+}
+
+// CheckMirror refuses a mirror that overlaps an earlier pipeline's, as each would load the other's
+// files. Pipelines may share the copies of the same objects. All the configs are resolved.
+func CheckMirror(c Config, earlier []Config, bucketURL string) error {
+	root, _ := bucket.Parse(bucketURL, "") // without one, there are no default mirrors
+	mine, mirrored := c.mirrorAt(root)
+	for _, other := range earlier {
+		theirs, ok := other.mirrorAt(root)
+		if mirrored && ok && mine.Overlaps(theirs) &&
+			!sameCopies(c.source, mine, other.source, theirs) && !sameCopies(other.source, theirs, c.source, mine) {
+			return pipeline.BadKey("mirror", "%s overlaps %s, the mirror of %s; give each source system its own mirror",
+				mine, theirs, other.Name)
+		}
+	}
+	return nil
+}
+
+// sameCopies reports whether the inner source's mirror is its own part of the outer source's.
+func sameCopies(outer, outerMirror, inner, innerMirror bucket.Location) bool {
+	key, within := outer.Key(inner.String())
+	return within && outerMirror.Join(key).String() == innerMirror.String()
+}

@@ -1,0 +1,272 @@
+package lake
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/ledger"
+	"github.com/bqferry/bqferry/internal/pipeline"
+)
+
+const (
+	// A tick takes this many folders that are owed, and lists this many pages of the late window.
+	// It lists one page of all history.
+	owedPerTick      = 8
+	latePagesPerTick = 2
+)
+
+// cursor is what a run with no period remembers, so that its cost does not grow with history.
+// It is only a hint. Each write is true on its own, so one from a slower process just repeats work.
+// Its JSON form is stored.
+type cursor struct {
+	// Every hour before Through has been synced since it left the lookback, or is in Owed.
+	Through time.Time `json:"through,omitzero"`
+	// Owed are the folders that need a sync, with how often it has failed.
+	Owed map[string]int `json:"owed"`
+	// Seen are the digests of the days' folders, as they were when last synced whole.
+	Seen map[string]string `json:"seen"`
+	// Sweeps are the keys after which the sweeps go on.
+	Sweeps map[string]string `json:"sweeps"`
+	// Schema is the fingerprint of the table that the error files were last queued for.
+	Schema string `json:"schema"`
+}
+
+func (r *run) cursorName() string {
+	return "cursors/" + digest(func(add func(name, version string)) {
+		add(r.source.URL(r.only), fmt.Sprint(r.cfg.start.Unix(), r.req.Shard.Index, max(1, r.req.Shard.Count)))
+	})
+}
+
+func (r *run) readCursor(ctx context.Context) (*cursor, error) {
+	c := &cursor{Owed: map[string]int{}, Seen: map[string]string{}, Sweeps: map[string]string{}}
+	if r.ledger == nil {
+		return c, nil
+	}
+	if err := r.ledger.Note(ctx, r.cursorName(), c); !errors.Is(err, bucket.ErrNotFound) {
+		return c, err
+	}
+	return c, nil
+}
+
+// lookback is the start of the last hour but one.
+func (r *run) lookback() time.Time {
+	return label(r.now().Add(-time.Hour), r.cfg.Location).Truncate(time.Hour)
+}
+
+// follow syncs the recent hours, what was missed since the last run, and what the sweeps turn up.
+func (r *run) follow(ctx context.Context) error {
+	c, err := r.readCursor(ctx)
+	if err != nil {
+		return err
+	}
+	lookback := r.lookback()
+	found, recent, err := r.survey(ctx, c, lookback)
+	if err != nil {
+		return err
+	}
+	if r.ledger == nil || !found.any {
+		r.report.emptyBecause = r.nothingIn(pipeline.Period{})
+	}
+	if !found.any && len(c.Owed) == 0 {
+		return nil
+	}
+	if err := r.prepare(ctx, r.due(c, found, recent, math.MaxInt)); err != nil {
+		return err
+	}
+	if err := r.oweRetries(ctx, c); err != nil {
+		r.report.fail(err)
+	}
+	limit := math.MaxInt
+	if r.req.Trigger == pipeline.Tick && r.ledger != nil {
+		limit = owedPerTick
+	}
+	tasks := r.due(c, found, recent, limit)
+	if err := r.syncAll(ctx, tasks); err != nil || !r.writes() || r.report.sourceDown.Load() {
+		return err
+	}
+	c.settle(tasks)
+	if c.Through = lookback; len(c.Owed) > 0 && !r.report.failed() {
+		r.report.note("%s still to catch up with, over the next runs", plural(len(c.Owed), "folder"))
+	}
+	return errors.Join(r.ledger.PutNote(ctx, r.cursorName(), c, ""), ledger.SweepStage(ctx, r.root))
+}
+
+// survey adds to c.Owed the days that were missed or have changed. It returns the days that reach
+// into the lookback, and the window of their hours to sync.
+func (r *run) survey(ctx context.Context, c *cursor, lookback time.Time) (found tree, recent span, err error) {
+	recent.from = later(r.cfg.start, earlier(c.Through, lookback))
+	late := span{from: later(r.cfg.start, lookback.Add(-time.Duration(r.cfg.LateWindow)))}
+	if found, err = r.discover(ctx, span{from: earlier(recent.from, late.from)}); err != nil {
+		return found, recent, err
+	}
+	var lateDays, recentDays []string
+	for _, folder := range found.days {
+		at := r.layout.place(folder)
+		if late.overlaps(at.span) {
+			lateDays = append(lateDays, folder+"/")
+		}
+		if at.to.After(lookback) && at.from.Before(lookback.Add(day)) {
+			recentDays = append(recentDays, folder)
+		} else if recent.overlaps(at.span) && (at.from.Before(lookback) || c.Seen[folder]+c.Seen[mirrorSide+folder] == "") {
+			r.owe(c, folder) // a folder from the future is left to the sweeps once it has been seen
+		}
+	}
+	found.days = recentDays
+	slices.Sort(lateDays)
+	if c.Through.IsZero() || found.whole && r.layout.top.known() <= dayPart || r.only != "" {
+		return found, recent, nil
+	}
+	if !r.report.sourceDown.Load() {
+		err = r.sweep(ctx, c, r.source, "", lateDays)
+	}
+	if err == nil && r.mirror != nil {
+		err = r.sweep(ctx, c, r.mirror, mirrorSide, lateDays)
+	}
+	return found, recent, err
+}
+
+func earlier(a, b time.Time) time.Time { return slices.MinFunc([]time.Time{a, b}, time.Time.Compare) }
+func later(a, b time.Time) time.Time   { return slices.MaxFunc([]time.Time{a, b}, time.Time.Compare) }
+
+func (r *run) owe(c *cursor, folder string) {
+	at := r.layout.place(folder)
+	if at.dated {
+		folder = at.dayFolder
+	}
+	if r.req.Shard.Takes(at.unit()) && (!at.dated || at.to.After(r.cfg.start)) {
+		c.Owed[folder] += 0
+	}
+}
+
+// due returns the tasks for the recent hours, the undated files and some of what is owed.
+func (r *run) due(c *cursor, found tree, recent span, limit int) []*task {
+	owed := slices.SortedFunc(maps.Keys(c.Owed), func(a, b string) int { return cmp.Or(c.Owed[a]-c.Owed[b], strings.Compare(a, b)) })
+	whole := make(map[string]bool)
+	found.days, found.undated = slices.Clone(found.days), slices.Clone(found.undated)
+	for _, folder := range owed[:min(limit, len(owed))] {
+		at, into := r.layout.place(folder), &found.undated
+		if whole[at.unit()] = true; at.dated {
+			into = &found.days
+		}
+		if !slices.Contains(*into, folder) {
+			*into = append(*into, folder)
+		}
+	}
+	tasks := found.tasks(recent)
+	for _, t := range tasks {
+		if whole[t.unit] {
+			t.window = span{}
+		}
+	}
+	return r.ofShard(append(tasks, found.undatedTask()...))
+}
+
+func (c *cursor) settle(tasks []*task) {
+	for _, t := range tasks {
+		for _, folder := range t.folders {
+			if !t.done {
+				c.Owed[folder]++
+			} else if t.window == (span{}) {
+				delete(c.Owed, folder)
+			}
+		}
+		if t.done {
+			maps.Copy(c.Seen, t.digests)
+		}
+	}
+}
+
+// oweRetries queues the folders of the error files, once after each change to the table.
+func (r *run) oweRetries(ctx context.Context, c *cursor) error {
+	schema := r.fingerprint()
+	if r.ledger == nil || c.Schema == schema {
+		return nil
+	}
+	copies, err := r.errorCopies(ctx, []string{""})
+	if err != nil {
+		return err
+	}
+	for _, copied := range copies {
+		r.owe(c, folderOf(copied.key))
+	}
+	c.Schema = schema
+	return nil
+}
+
+// sweep looks for changes in pages of a plain listing, which may each cover many days: in the late
+// window, and then in all history. lateDays end in a slash, and are in order.
+func (r *run) sweep(ctx context.Context, c *cursor, b *bucket.Bucket, side string, lateDays []string) (err error) {
+	late, all, pages := side+"late", side+"all", latePagesPerTick
+	if r.req.Trigger == pipeline.Command {
+		c.Sweeps[late], pages = "", math.MaxInt
+		if b.Scheme == bucket.Folder { // listing it costs nothing
+			_, err := r.scan(ctx, c, b, side, "", math.MaxInt)
+			return err
+		}
+	}
+	for ; pages > 0; pages-- {
+		next, _ := slices.BinarySearch(lateDays, c.Sweeps[late])
+		if next == len(lateDays) {
+			c.Sweeps[late] = ""
+			break
+		}
+		from := strings.TrimPrefix(lateDays[next], "/")
+		if c.Sweeps[late], err = r.scan(ctx, c, b, side, from, bucket.PageSize); err != nil {
+			return err
+		}
+		if c.Sweeps[late] == "" {
+			break
+		}
+	}
+	c.Sweeps[all], err = r.scan(ctx, c, b, side, c.Sweeps[all], bucket.PageSize)
+	return err
+}
+
+// scan compares the days' folders after a key with c.Seen, and owes those that differ. It stops once
+// it has listed budget objects and finished a folder, and returns where to go on; at the end that is "".
+func (r *run) scan(ctx context.Context, c *cursor, b *bucket.Bucket, side, after string, budget int) (next string, err error) {
+	var open []bucket.Object
+	var at place
+	var folder, dayFolder string
+	finish := func() {
+		if len(open) == 0 {
+			return
+		}
+		next = open[len(open)-1].Key
+		if files := r.dataFiles(open); len(files) > 0 && c.Seen[side+dayFolder] != digestObjects(files) {
+			r.owe(c, dayFolder)
+		}
+		open = open[:0]
+	}
+	stopped := false
+	err = b.Scan(ctx, after, func(o bucket.Object) bool {
+		if folderOf(o.Key) != folder || folder == "" {
+			folder = folderOf(o.Key)
+			at = r.layout.place(folder)
+		}
+		if !at.dated || at.dayFolder != dayFolder {
+			finish()
+		}
+		if dayFolder = at.dayFolder; at.dated {
+			open = append(open, o)
+		} else if next = o.Key; len(r.dataFiles([]bucket.Object{o})) > 0 {
+			r.owe(c, folder)
+		}
+		budget--
+		stopped = budget <= 0 && next != ""
+		return !stopped
+	})
+	if err != nil || stopped {
+		return next, err
+	}
+	finish()
+	return "", nil
+}

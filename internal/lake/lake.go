@@ -1,0 +1,194 @@
+// Package lake loads folders of NDJSON files, through a mirror if they are in another cloud.
+//
+// The files of one day are a unit of the ledger, which sees to it that:
+//
+//	Each version of a file lands at most once in part and once whole, never after a newer one,
+//	and in the same job as the marker that hides the load before it.
+//
+// Every trigger is only a hint about which units to sync. A sync settles the unit's last job, and
+// only then brings the mirror up to date, lists it, converts what has changed and plans a job.
+// The error bucket and the cursor follow from the ledger, so losing either loses no data.
+package lake
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/pipeline"
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+// Lake is one pipeline. It is a pipeline.Pipeline, Mender and Locator.
+type Lake struct {
+	cfg    Config
+	env    pipeline.Env
+	events gatherer
+	// memory is this pipeline's share of passMemory, so that its flood leaves room for others.
+	memory *semaphore.Weighted
+	now    func() time.Time
+}
+
+// New returns the pipeline of a resolved Config. It touches no network.
+func New(cfg Config, env pipeline.Env) *Lake {
+	return &Lake{cfg: cfg, env: env, memory: semaphore.NewWeighted(heavyPass + lightPass), now: time.Now}
+}
+
+// Info implements pipeline.Pipeline.
+func (l *Lake) Info() pipeline.Info {
+	info := pipeline.Info{Name: l.cfg.Name, Kind: pipeline.Lake, Table: l.cfg.Table, Schedule: l.cfg.Schedule, Location: l.cfg.Location}
+	if l.cfg.Source != "" {
+		info.Source = l.cfg.source.String()
+	}
+	return info
+}
+
+// Close has nothing to free.
+func (l *Lake) Close() error { return nil }
+
+// Run implements pipeline.Pipeline.
+func (l *Lake) Run(ctx context.Context, req pipeline.Request) pipeline.Result {
+	if req.Trigger == pipeline.Event {
+		return l.events.gather(ctx, l, req)
+	}
+	return l.result(ctx, req, (*run).load)
+}
+
+// result calls task for each source, and says what came of it.
+func (l *Lake) result(ctx context.Context, req pipeline.Request, task func(*run, context.Context) error) pipeline.Result {
+	rep := &report{observer: l.env.Observer}
+	rep.fail(l.eachSource(ctx, req, rep, task))
+	return rep.result(l.cfg.Name, req.DryRun)
+}
+
+// eachSource calls task for the pipeline's source or, if it names none, for each that its table has had.
+func (l *Lake) eachSource(ctx context.Context, req pipeline.Request, rep *report, task func(*run, context.Context) error) error {
+	r := &run{Lake: l, req: req, report: rep, window: spanOf(req.Period, l.cfg.Location)}
+	if err := r.openTable(ctx); err != nil {
+		return err
+	}
+	defer func() { rep.changes = r.target.Changes() }()
+	if l.cfg.Source != "" {
+		if err := r.openSource(ctx, l.cfg.source, l.cfg.Layout); err != nil {
+			return err
+		}
+		return task(r, ctx)
+	}
+	sources, err := r.knownSources(ctx)
+	if err != nil {
+		return err
+	}
+	for _, known := range sources {
+		location, err := bucket.Parse(known.URL, "")
+		if err != nil {
+			return err
+		}
+		if err := r.openSource(ctx, location, known.Layout); err != nil {
+			return err
+		}
+		r.knownOnly = known.Some
+		if err := task(r, ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Locate implements pipeline.Locator. The request is for the object's whole day.
+func (l *Lake) Locate(object string) (pipeline.Request, bool) {
+	key, ok := l.cfg.source.Key(object)
+	root, _ := bucket.Parse(l.env.Bucket, "") // without one, there is no default mirror
+	if mirror, mirrored := l.cfg.mirrorAt(root); mirrored && !ok {
+		key, ok = mirror.Key(object)
+	}
+	folders, _ := newLayout(l.cfg.Layout, l.cfg.source)
+	at := folders.place(folderOf(key))
+	if !ok || !isData(bucket.Object{Key: key, Size: 1}) || l.cfg.ownFiles(root, l.cfg.source).has(l.cfg.source.Join(key).String()) ||
+		at.dated && at.from.Before(l.cfg.start) {
+		return pipeline.Request{}, false
+	}
+	req := pipeline.Request{Trigger: pipeline.Event}
+	if at.dated {
+		start := at.from.Truncate(day)
+		req.Period = pipeline.Period{From: instant(start, l.cfg.Location), To: instant(start.Add(day), l.cfg.Location)}
+	}
+	return req, true
+}
+
+// Check implements pipeline.Pipeline.
+func (l *Lake) Check(ctx context.Context) (checks []pipeline.Check) {
+	try := func(what string, err error) bool {
+		check := pipeline.Check{What: what}
+		if err != nil {
+			check.Problem = err.Error()
+		}
+		checks = append(checks, check)
+		return err == nil
+	}
+	r := &run{Lake: l, report: &report{observer: pipeline.Unobserved{}}}
+	if !try("look up "+l.cfg.History(), r.openTable(ctx)) {
+		return checks
+	}
+	try("load "+l.cfg.History(), l.env.Warehouse.Permitted(ctx, l.cfg.History(), warehouse.Use{Alter: l.cfg.Evolves(), Jobs: true}))
+	try("write "+r.root.String(), r.root.TryWriting(ctx))
+	if err := r.openSource(ctx, l.cfg.source, l.cfg.Layout); err != nil {
+		try("read "+l.cfg.source.String(), err)
+		return checks
+	}
+	try("read "+l.cfg.source.String(), r.tryReading(ctx))
+	if r.mirror != nil {
+		try("write "+r.mirror.String(), r.mirror.TryWriting(ctx))
+	}
+	if l.cfg.Errors != "" {
+		try("write "+r.errors.String(), r.errors.TryWriting(ctx))
+	}
+	return checks
+}
+
+// tryReading opens one data file, and sees that the layout fits one of the first.
+func (r *run) tryReading(ctx context.Context) error {
+	var seen int
+	var found, stray string
+	err := r.source.Scan(ctx, "", func(o bucket.Object) bool {
+		if seen++; r.takes(o) {
+			if found = o.Key; r.layout.place(folderOf(o.Key)).stray {
+				found, stray = "", o.Key
+			}
+		}
+		return found == "" && seen < bucket.PageSize
+	})
+	switch {
+	case err != nil:
+		return err
+	case found == "" && stray != "":
+		return fmt.Errorf("%s is outside the layout %s", r.source.URL(stray), r.cfg.Layout)
+	case found == "":
+		return nil
+	}
+	object, err := r.source.Read(ctx, found)
+	if err != nil {
+		return err
+	}
+	return object.Close()
+}
+
+// pooled holds a place in the process's pool only while a job runs, so that a pipeline whose
+// source is slow or stuck keeps no other waiting.
+type pooled struct {
+	warehouse.Warehouse
+	jobs *semaphore.Weighted
+}
+
+func (p pooled) Run(ctx context.Context, job warehouse.Job) (int64, error) {
+	if err := p.jobs.Acquire(ctx, 1); err != nil {
+		return 0, err
+	}
+	defer p.jobs.Release(1)
+	return p.Warehouse.Run(ctx, job)
+}
+
+var errNoBucket = errors.New("a lake keeps its ledger and staged files in a bucket; set `bucket:` or --bucket, as in gs://acme-bqferry")

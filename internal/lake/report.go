@@ -1,0 +1,238 @@
+package lake
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/bqferry/bqferry/internal/pipeline"
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+const (
+	// shownLines bounds the failures, and the notes on single files, that a result spells out.
+	shownLines = 5
+	// maxFailedUnits is how many units may fail before a run leaves the rest for the next one.
+	maxFailedUnits = 3 * parallelUnits
+)
+
+// report gathers the Result of a run from its units. It is safe for concurrent use.
+type report struct {
+	observer    pipeline.Observer
+	done, total atomic.Int64
+	// sourceDown says that the source could not be listed, so the run works from the mirror.
+	sourceDown atomic.Bool
+
+	mu     sync.Mutex
+	counts pipeline.Counts
+	// emptyBecause is the message if there turn out to be no rows. It is empty for a run that looks
+	// at only some of a source that has data.
+	emptyBecause           string
+	heldRows               int64
+	errorFiles, failedDays int
+	failures               []error
+	notes, fileNotes       []string
+	strays                 map[string]bool
+	template               string
+	units                  []pipeline.Unit
+	changes                []pipeline.Change
+}
+
+// quiet returns a report that nobody reads.
+func (rep *report) quiet() *report {
+	other := &report{observer: rep.observer}
+	other.sourceDown.Store(rep.sourceDown.Load())
+	return other
+}
+
+func (rep *report) expect(bytes int64) {
+	rep.observer.Progress(rep.done.Load(), rep.total.Add(bytes), "bytes")
+}
+
+func (rep *report) progress(bytes int64) {
+	total := rep.total.Load()
+	rep.observer.Progress(min(total, rep.done.Add(bytes)), total, "bytes")
+}
+
+func (rep *report) locked(change func()) {
+	rep.mu.Lock()
+	defer rep.mu.Unlock()
+	change()
+}
+
+func (rep *report) fail(err error) {
+	if err != nil {
+		rep.locked(func() { rep.failures = append(rep.failures, err) })
+	}
+}
+
+func (rep *report) failUnit(name string, err error) {
+	rep.fail(err)
+	rep.locked(func() {
+		rep.failedDays++
+		rep.units = append(rep.units, pipeline.Unit{Name: name, Outcome: pipeline.Failed, Message: err.Error()})
+	})
+}
+
+func (rep *report) failed() (failed bool) {
+	rep.locked(func() { failed = len(rep.failures) > 0 })
+	return failed
+}
+
+func (rep *report) givenUp() (givenUp bool) {
+	rep.locked(func() { givenUp = rep.failedDays >= maxFailedUnits })
+	return givenUp
+}
+
+func (rep *report) note(format string, args ...any) {
+	rep.locked(func() { rep.notes = append(rep.notes, fmt.Sprintf(format, args...)) })
+}
+
+func (rep *report) stray(url, template string) {
+	rep.locked(func() {
+		if rep.strays == nil {
+			rep.strays, rep.template = make(map[string]bool), template
+		}
+		rep.strays[url] = true
+	})
+}
+
+// held adds the files that needed no loading. Those that failed before fail again if they were asked for by name.
+func (rep *report) held(h held, named bool) {
+	rep.locked(func() {
+		rep.heldRows, rep.errorFiles = rep.heldRows+h.rows, rep.errorFiles+h.problems
+		if named {
+			rep.failures = append(rep.failures, h.failures...)
+		}
+	})
+}
+
+// landed reports one plan, with the records that it changed.
+func (u *unit) landed(counts pipeline.Counts, records map[string]record) {
+	rep := u.report
+	day := pipeline.Unit{Name: u.unit, Outcome: pipeline.Loaded, Rows: counts.Written}
+	var newest time.Time
+	rep.mu.Lock()
+	defer rep.mu.Unlock()
+	for _, url := range slices.Sorted(maps.Keys(records)) {
+		r := records[url]
+		one := pipeline.Unit{Name: url, Outcome: r.Outcome}
+		key, _ := u.source.Key(url)
+		if at := u.layout.place(folderOf(key)); at.dated {
+			one.Time, day.Time = instant(at.from, u.cfg.Location), instant(at.from.Truncate(24*time.Hour), u.cfg.Location)
+		}
+		if r.Outcome == pipeline.Failed {
+			rep.failures = append(rep.failures, r.failure(url))
+		} else if one.Rows = r.Shown.Rows; one.Rows > 0 {
+			newest = later(newest, one.Time)
+		}
+		if r.inErrorBucket() {
+			rep.errorFiles++
+			day.Outcome, one.Message = pipeline.Partial, r.Problems[0].String()
+		}
+		if r.Outcome == pipeline.Partial {
+			rep.fileNotes = append(rep.fileNotes, r.failure(url).Error())
+		}
+		if u.req.DryRun {
+			rep.units = append(rep.units, one)
+		}
+	}
+	rep.counts.Add(counts)
+	if !u.req.DryRun && counts.Read+counts.Retired > 0 {
+		if counts.Written+counts.Retired > 0 {
+			rep.units = append(rep.units, day)
+		}
+		rep.observer.Landed(counts, newest)
+	}
+}
+
+// stillNotClean reports a retry that changed nothing.
+func (u *unit) stillNotClean(l *load) {
+	u.report.locked(func() {
+		if u.report.errorFiles++; len(l.problems) > 0 && u.mends {
+			u.report.fileNotes = append(u.report.fileNotes, fmt.Sprintf("%s is still not clean, so it was left as it is: %s", l.url, l.problems[0]))
+		}
+	})
+}
+
+func (rep *report) result(name string, dryRun bool) pipeline.Result {
+	result := pipeline.Result{Pipeline: name, Counts: rep.counts, Changes: rep.changes, Units: mergeUnits(rep.units), DryRun: dryRun}
+	rows := rep.counts.Written + rep.counts.Retired
+	if len(rep.strays) > 0 {
+		text := fmt.Sprintf("%s outside the layout %s, and not loaded, such as %s; move such files, or correct `layout:`",
+			english.Plural(len(rep.strays), "data file is", "data files are"), rep.template, slices.Min(slices.Collect(maps.Keys(rep.strays))))
+		if rows+rep.heldRows == 0 && rep.emptyBecause != "" {
+			rep.failures = append(rep.failures, errors.New(text))
+		} else {
+			rep.notes = append(rep.notes, text)
+		}
+	}
+	result.Notes = slices.Concat(rep.notes, rep.countNotes(dryRun), firstLines(rep.fileNotes))
+	switch {
+	case len(rep.failures) > 0:
+		var lines []string
+		result.Outcome, result.Throttled = pipeline.Failed, true
+		for _, err := range rep.failures {
+			lines = append(lines, err.Error())
+			result.Throttled = result.Throttled && errors.Is(err, warehouse.ErrThrottled)
+		}
+		result.Message = strings.Join(firstLines(lines), "\n")
+	case rows > 0:
+		result.Outcome = pipeline.Loaded
+	case rep.counts.Expired > 0:
+		result.Outcome, result.Message = pipeline.Empty, "every new row is older than the table's partition expiry"
+	case rep.heldRows == 0 && rep.emptyBecause != "":
+		result.Outcome, result.Message = pipeline.Empty, rep.emptyBecause
+	default:
+		result.Outcome = pipeline.Unchanged
+	}
+	return result
+}
+
+func (rep *report) countNotes(dryRun bool) (notes []string) {
+	if n := rep.counts.Expired; n > 0 {
+		notes = append(notes, plural(n, "row")+" would expire on arrival, by the table's partition expiry, and so did not load")
+	}
+	if n := rep.errorFiles; n > 0 && !dryRun {
+		notes = append(notes, plural(n, "file")+" in the error bucket; see `bqferry errors list`")
+	}
+	return notes
+}
+
+func firstLines(lines []string) []string {
+	slices.Sort(lines)
+	if lines = slices.Compact(lines); len(lines) > shownLines {
+		return append(lines[:shownLines], fmt.Sprintf("and %d more", len(lines)-shownLines))
+	}
+	return lines
+}
+
+// mergeUnits makes one Unit of those with the same name, with the worst of their outcomes.
+func mergeUnits(units []pipeline.Unit) (merged []pipeline.Unit) {
+	worstFirst := []pipeline.Outcome{pipeline.Failed, pipeline.Waiting, pipeline.Partial, pipeline.Loaded}
+	slices.SortFunc(units, func(a, b pipeline.Unit) int {
+		return cmp.Or(strings.Compare(a.Name, b.Name), slices.Index(worstFirst, a.Outcome)-slices.Index(worstFirst, b.Outcome))
+	})
+	for _, u := range units {
+		if last := len(merged) - 1; last >= 0 && merged[last].Name == u.Name {
+			merged[last].Rows += u.Rows
+			merged[last].Time = later(merged[last].Time, u.Time)
+		} else {
+			merged = append(merged, u)
+		}
+	}
+	return merged
+}
+
+func plural[N int | int64](n N, noun string) string {
+	return humanize.Comma(int64(n)) + " " + english.PluralWord(int(n), noun, "")
+}

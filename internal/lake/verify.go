@@ -1,0 +1,187 @@
+package lake
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/pipeline"
+	"github.com/bqferry/bqferry/internal/row"
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+// audit is what Verify has found so far.
+type audit struct {
+	pipeline.Counts
+	files, gone int
+	differences []pipeline.Difference
+}
+
+// Verify implements pipeline.Pipeline. It reads every file again, and compares its lines with the
+// view's rows. The ledger only tells which unreadable files have been dismissed.
+func (l *Lake) Verify(ctx context.Context, period pipeline.Period) (pipeline.Verification, error) {
+	a := &audit{differences: []pipeline.Difference{}}
+	err := l.inspect(ctx, period, func(r *run, ctx context.Context) error { return r.verify(ctx, a) })
+	checked := fmt.Sprintf("%s in %s", plural(a.Read, "line"), plural(a.files, "file"))
+	if a.Dead > 0 {
+		checked += fmt.Sprintf("; %s that cannot load", plural(a.Dead, "line"))
+	}
+	if a.Expired > 0 {
+		checked += fmt.Sprintf("; %s expired", plural(a.Expired, "row"))
+	}
+	if a.gone > 0 {
+		checked += fmt.Sprintf("; %s in the view and no longer in the source", plural(a.gone, "file"))
+	}
+	return pipeline.Verification{Checked: checked, Differences: a.differences}, err
+}
+
+func (r *run) verify(ctx context.Context, a *audit) error {
+	found, err := r.discover(ctx, r.wholeWindow())
+	if err != nil {
+		return err
+	}
+	tasks := found.tasks(r.wholeWindow())
+	if r.req.Period.IsZero() {
+		tasks = append(tasks, found.undatedTask()...)
+	}
+	inView, err := r.viewLoads(ctx)
+	if err != nil {
+		return err
+	}
+	if r.ledger == nil { // the run is dry, so this only works out the table that the files would make
+		if err := r.prepare(ctx, tasks); err != nil {
+			return err
+		}
+	}
+	for _, t := range tasks {
+		if err := r.newUnit(t).verify(ctx, a, inView); err != nil {
+			return err
+		}
+	}
+	for url := range inView {
+		key, _ := r.source.Key(url)
+		if at := r.layout.place(folderOf(key)); at.within(r.window) && r.only == "" && (!at.dated || r.wholeWindow().overlaps(at.span)) {
+			a.gone++
+		}
+	}
+	for url := range r.report.strays {
+		a.differ(url, "the file is outside the layout "+r.template+", so it is not loaded", "move the file, or correct `layout:`")
+	}
+	return nil
+}
+
+// viewLoads returns what the view shows of each file, by URL.
+func (r *run) viewLoads(ctx context.Context) (map[string][]shownLoad, error) {
+	if r.ledger == nil {
+		return nil, nil
+	}
+	reader, table := r.env.Warehouse, r.target.State().Table
+	from := currentRows(reader, table) + " AND " + table.AllPartitions(reader)
+	if table.Partitioning.Column != "" || !table.Partitioning.RequireFilter { // else no filter can pass through the view
+		from = fmt.Sprintf("FROM %s WHERE %s", reader.QuoteTable(r.cfg.Table), table.AllPartitions(reader))
+	}
+	// A margin of two days allows for a change of time zone since the files were loaded.
+	if w := r.window; table.Partitioning.Column == row.SourceTimeColumn && !w.from.IsZero() && !w.to.IsZero() {
+		from += fmt.Sprintf(" AND _source_time >= '%s' AND _source_time < '%s'", w.from.Add(-2*day).Format(time.DateOnly), w.to.Add(2*day).Format(time.DateOnly))
+	}
+	loads, err := r.shownLoads(ctx, from)
+	if errors.Is(err, warehouse.ErrNotFound) {
+		return nil, fmt.Errorf("the view %s is missing; `bqferry run` makes it again", r.cfg.Table)
+	}
+	byURL := make(map[string][]shownLoad)
+	for _, l := range loads {
+		byURL[l.url] = append(byURL[l.url], l)
+	}
+	return byURL, err
+}
+
+// verify compares the task's files with the view, and takes them out of inView.
+func (u *unit) verify(ctx context.Context, a *audit, inView map[string][]shownLoad) error {
+	files, err := u.files(ctx)
+	if err != nil {
+		return err
+	}
+	var loads []*load
+	err = untilFresh(func() error {
+		h, err := u.head(ctx, u.unit)
+		loads = nil
+		for i := 0; i < len(files) && err == nil; i++ {
+			var records map[string]record
+			folder, name := split(files[i].url)
+			records, err = u.shelf.folder(ctx, h.Loaded, folder)
+			if _, known := records[name]; known || !u.knownOnly {
+				loads = append(loads, &load{file: files[i], before: records[name]})
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if err := u.convert(ctx, &pass{target: u.target, at: u.now()}, loads); err != nil {
+		return err
+	}
+	for _, l := range slices.DeleteFunc(loads, func(l *load) bool { return errors.Is(l.err, bucket.ErrNotFound) }) {
+		if l.err != nil {
+			return l.err
+		}
+		a.files++
+		a.Add(l.Counts)
+		if what, force := l.differenceFrom(inView[l.url]); what != "" {
+			a.differ(l.url, what, u.verifyFix(l, force))
+		}
+		delete(inView, l.url)
+	}
+	return nil
+}
+
+func (a *audit) differ(where, what, fix string) {
+	a.differences = append(a.differences, pipeline.Difference{Where: where, What: what, Fix: fix})
+}
+
+// differenceFrom says how the view differs from the file as just read, and whether the ledger
+// believes otherwise, so that only a forced run mends it.
+func (l *load) differenceFrom(inView []shownLoad) (what string, force bool) {
+	recorded := l.before.Version == l.version && !l.unmirrored
+	switch {
+	case l.failed() && recorded && l.before.Dismissed:
+		return "", false
+	case l.failed():
+		r, _ := l.record(time.Time{}, "")
+		return "the file cannot be loaded: " + r.Problems[0].String(), false
+	case len(inView) > 1:
+		return fmt.Sprintf("the view shows %d loads of the file at once", len(inView)), true
+	case len(inView) == 0 && l.Written == 0:
+		return "", false
+	case len(inView) == 0:
+		return fmt.Sprintf("the file has %s, and the view has none", plural(l.Written, "record")), recorded
+	}
+	switch got := inView[0]; {
+	case got.Version != l.version || l.unmirrored:
+		return "the view shows an earlier version of the file", recorded
+	case got.Rows != got.distinct:
+		return fmt.Sprintf("the view has %s for %s", plural(got.Rows, "row"), plural(got.distinct, "line")), true
+	case got.Rows < l.Written || got.Rows > l.Written+l.Expired: // expired rows may not have been removed yet
+		return fmt.Sprintf("the file has %s, and the view has %s", plural(l.Written, "record"), plural(got.Rows, "row")), true
+	}
+	return "", false
+}
+
+func (u *unit) verifyFix(l *load, force bool) string {
+	if l.failed() {
+		return "correct the file and upload it again, or run `bqferry errors dismiss " + u.cfg.Name + "`"
+	}
+	command := "bqferry run " + u.cfg.Name
+	if u.cfg.AdHoc {
+		command = fmt.Sprintf("bqferry load %q %s", l.url, u.cfg.Table)
+	} else if l.place.dated {
+		command += fmt.Sprintf(" --from %s --to %[1]s", l.place.name())
+	}
+	if force {
+		command += " --force"
+	}
+	return command
+}
