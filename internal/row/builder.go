@@ -163,6 +163,13 @@ func (b *Builder) missing(s *Schema) *Field {
 	return nil
 }
 
+// Waive lets the row do without its REQUIRED values, as one that only marks a deletion must.
+func (b *Builder) Waive() {
+	for _, f := range b.batch.Schema.required {
+		b.set[f.ID] = b.stamp
+	}
+}
+
 // Grow notes that the table lacks a column of this record's schema, whatever its value here.
 func (b *Builder) Grow() { b.grows = true }
 

@@ -3,6 +3,7 @@ package row
 import (
 	"hash/maphash"
 	"iter"
+	"regexp"
 	"strconv"
 )
 
@@ -61,6 +62,12 @@ func (b *Builder) FirstRescue() (path []byte, why Cause) {
 	}
 	return nil, ""
 }
+
+var pathNumbers = regexp.MustCompile(`(\.\d+)+(\.)|#\d+$`)
+
+// FieldOfPath returns a path of _rescued without its list indexes and its number, so that
+// items.0.price and items.7.price#2 are both items.price.
+func FieldOfPath(path string) string { return pathNumbers.ReplaceAllString(path, "$2") }
 
 func (r *rescues) truncate(n int) {
 	if n < len(r.entries) {

@@ -1,6 +1,7 @@
 package row
 
 import (
+	"cmp"
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -117,6 +118,24 @@ func (s *Schema) Field(key []byte) *Field {
 func (s *Schema) Named(name string) *Field {
 	if i := Index(s.Columns, name); i >= 0 {
 		return &s.Fields[i]
+	}
+	return nil
+}
+
+// At returns the column that a dotted path of keys leads to, or nil.
+func (s *Schema) At(path string) *Field {
+	if f := s.Field([]byte(path)); f != nil || IsOwn(path) {
+		return cmp.Or(f, s.Named(path))
+	}
+	for i := range len(path) { // a key may have dots of its own
+		if path[i] != '.' {
+			continue
+		}
+		if parent := s.Field([]byte(path[:i])); parent != nil && parent.Type == Record {
+			if f := parent.Record.At(path[i+1:]); f != nil {
+				return f
+			}
+		}
 	}
 	return nil
 }

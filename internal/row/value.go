@@ -56,6 +56,14 @@ func Text(s []byte) Value {
 // Int returns a whole number.
 func Int(n int64) Value { return Value{Kind: KindInt, Int: n} }
 
+// Boolean returns true or false.
+func Boolean(is bool) Value {
+	if is {
+		return Value{Kind: KindBool, Int: 1}
+	}
+	return Value{Kind: KindBool}
+}
+
 // Instant returns t as a timestamp.
 func Instant(t time.Time) Value { return Value{Kind: KindTimestamp, Int: t.UnixMicro(), Scale: 6} }
 

@@ -83,14 +83,14 @@ func (t *Target) withLayoutColumns(columns []row.Column) ([]row.Column, error) {
 		}
 		typ := t.Options.Overrides.Type(name)
 		if typ == 0 {
-			return nil, Refusal("%s is to be partitioned or clustered by %s, but no record so far has that field; "+
+			return nil, warehouse.Refusef("%s is to be partitioned or clustered by %s, but no record so far has that field; "+
 				"check the name, or give its type under `columns:`", t.Spec.Name, name)
 		}
 		columns = append(columns, row.Column{Name: name, Type: typ})
 	}
 	if i := row.Index(columns, partition); i >= 0 {
 		if c := columns[i]; c.Mode == row.Repeated || !slices.Contains([]row.Type{row.Timestamp, row.Date, row.DateTime}, c.Type) {
-			return nil, Refusal("%s cannot be partitioned by %s, which would be a %s %s; give its type under `columns:`, "+
+			return nil, warehouse.Refusef("%s cannot be partitioned by %s, which would be a %s %s; give its type under `columns:`, "+
 				"such as TIMESTAMP, or TIMESTAMP_MILLIS for a number", t.Spec.Name, c.Name, c.Mode, c.Type)
 		}
 	}

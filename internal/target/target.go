@@ -91,15 +91,15 @@ func (t *Target) refresh(ctx context.Context) error {
 
 func (t *Target) adopt(table warehouse.Table) error {
 	if table.IsView {
-		return Refusal("%s is a view, so rows cannot be written to it; choose another table", table.Name)
+		return warehouse.Refusef("%s is a view, so rows cannot be written to it; choose another table", table.Name)
 	}
 	if table.Kind != "" && table.Kind != t.Spec.Kind {
-		return Refusal("%s is written by a %s pipeline, so a %s pipeline cannot share it; choose another table",
+		return warehouse.Refusef("%s is written by a %s pipeline, so a %s pipeline cannot share it; choose another table",
 			table.Name, table.Kind, t.Spec.Kind)
 	}
 	for _, own := range t.Spec.Columns {
 		if i := row.Index(table.Columns, own.Name); i >= 0 && row.IsOwn(own.Name) && !holds(table.Columns[i], own) {
-			return Refusal("bqferry fills the column %s of %s as a NULLABLE %s, but it is a %s %s; rename that column",
+			return warehouse.Refusef("bqferry fills the column %s of %s as a NULLABLE %s, but it is a %s %s; rename that column",
 				own.Name, table.Name, own.Type, table.Columns[i].Mode, table.Columns[i].Type)
 		}
 	}
@@ -178,9 +178,3 @@ func (s *State) Kept(now time.Time) int64 {
 	return time.Date(year, month, day, hour, 0, 0, 0, time.UTC).UnixMicro()
 }
 
-type refusal struct{ error }
-
-func (refusal) Is(target error) bool { return target == warehouse.ErrRefused }
-
-// Refusal returns an error that is a warehouse.ErrRefused: trying again will not help.
-func Refusal(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }

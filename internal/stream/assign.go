@@ -1,0 +1,215 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/bqferry/bqferry/internal/guard"
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+const noEpoch = -1
+
+// partition is one that the term owns.
+type partition struct {
+	// extent's committed and metadata follow the term's own commits.
+	extent
+	// polled is the next offset to be read. Only the poller uses it.
+	polled int64
+
+	// The rest is under term.writing.
+	outlet
+	// checkpoint is the open batch's, without its streams.
+	checkpoint checkpoint
+	// appended is the offset below which every message is in a stream.
+	appended kgo.EpochOffset
+}
+
+func (t *term) onOffsetsFetched(_ context.Context, _ *kgo.Client, response *kmsg.OffsetFetchResponse) error {
+	fetched := make(map[partitionID]extent)
+	err := eachCommit(response, func(id partitionID, offset int64, metadata string) {
+		fetched[id] = extent{committed: offset, metadata: metadata}
+	})
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.fetched = fetched
+	return err
+}
+
+// onAssigned is step 1. The client reads none of these partitions until it returns.
+// It goes by the term's context, since a recovery that has begun is best finished.
+func (t *term) onAssigned(_ context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
+	err := guard.Do(func() error {
+		partitions, err := t.assigned(offsets)
+		if err != nil {
+			return err
+		}
+		if err := t.takeOver(partitions); err != nil {
+			return err
+		}
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		for _, p := range partitions {
+			t.partitions[p.partitionID] = p
+			if t.fetched[p.partitionID].committed == noOffset {
+				offsets[p.topic][p.number] = kgo.NewOffset().At(p.polled).WithEpoch(noEpoch)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		t.fail(err)
+	}
+	return offsets, err
+}
+
+// assigned notes the member id, and returns the new partitions with the commits that the client read.
+func (t *term) assigned(offsets map[string]map[int32]kgo.Offset) (partitions []*partition, err error) {
+	extents, err := t.kafka.survey(t.ctx)
+	if err != nil {
+		return nil, err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.member == "" {
+		t.member, _ = t.client.GroupMetadata()
+	}
+	for topic, numbers := range offsets {
+		for number := range numbers {
+			id := partitionID{topic, number}
+			i := slices.IndexFunc(extents, func(e extent) bool { return e.partitionID == id })
+			commit, fetched := t.fetched[id]
+			if i < 0 || !fetched || t.partitions[id] != nil {
+				return nil, fmt.Errorf("%s was assigned, and the brokers do not agree on it yet", id)
+			}
+			p := &partition{extent: extents[i]}
+			p.committed, p.metadata = commit.committed, commit.metadata
+			partitions = append(partitions, p)
+		}
+	}
+	return partitions, nil
+}
+
+// takeOver finishes what the partitions' last owners committed, and commits a clean checkpoint for each.
+func (t *term) takeOver(partitions []*partition) error {
+	var unset []extent
+	for _, p := range partitions {
+		if p.committed == noOffset {
+			unset = append(unset, p.extent)
+		}
+	}
+	starts, err := t.starts(t.ctx, unset)
+	if err != nil {
+		return err
+	}
+	err = parallel(t.ctx, defaultWriteStreams, partitions, func(ctx context.Context, p *partition) error {
+		if start, unset := starts[p.partitionID]; unset {
+			p.polled, p.checkpoint = start, checkpoint{origin: start}
+		} else if err := t.recover(ctx, p); err != nil {
+			return err
+		}
+		p.appended = kgo.EpochOffset{Epoch: noEpoch, Offset: p.polled}
+		p.checkpoint.warehouse, p.checkpoint.first, p.checkpoint.streams = t.env.Warehouse.ID(), p.polled, nil
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return t.publish(partitions)
+}
+
+func (t *term) recover(ctx context.Context, p *partition) (err error) {
+	if p.checkpoint, err = t.checkpointOf(p.extent); err != nil {
+		return err
+	}
+	switch err := t.checkTable(ctx, p.extent, p.checkpoint); {
+	case t.adopt && errors.Is(err, errOtherTable):
+		p.checkpoint.created, p.checkpoint.streams = 0, nil // the streams went with their table
+	case err != nil:
+		return err
+	}
+	if !p.checkpoint.clean() {
+		t.env.Log.Info("publishing the batch that the last owner committed", "partition", p.partitionID.String(),
+			"from", p.checkpoint.first, "to", p.committed-1)
+	}
+	if err := t.flush(ctx, p.extent, p.checkpoint); err != nil {
+		return err
+	}
+	t.resolve(p.partitionID, p.metadata)
+	p.polled = p.committed
+	return t.checkRange(p.extent)
+}
+
+// onRevoked is step 5. The poller has let the rebalance through, so the partitions have no open batch.
+func (t *term) onRevoked(_ context.Context, _ *kgo.Client, revoked map[string][]int32) {
+	t.writing.Lock()
+	defer t.writing.Unlock()
+	partitions := slices.DeleteFunc(t.owned(), func(p *partition) bool { return !slices.Contains(revoked[p.topic], p.number) })
+	if t.ctx.Err() != nil || len(partitions) == 0 {
+		return
+	}
+	if err := guard.Do(func() error { return t.settle(partitions) }); err != nil {
+		t.fail(err)
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, p := range partitions {
+		p.closeLanes(time.Now())
+		delete(t.partitions, p.partitionID)
+	}
+}
+
+// checkpointOf reads a partition's checkpoint, and refuses one from another warehouse.
+func (p *Pipeline) checkpointOf(e extent) (checkpoint, error) {
+	c, err := parseCheckpoint(e.committed, e.metadata)
+	switch {
+	case err != nil:
+		return c, warehouse.Refusef("%s in the group %s: %w", e.partitionID, p.kafka.group, err)
+	case c.warehouse != "" && c.warehouse != p.env.Warehouse.ID():
+		return c, warehouse.Refusef("the group %s loads %s into another warehouse, and running here would take messages from that one; "+
+			"give this pipeline a `group` of its own", p.kafka.group, e.topic)
+	default:
+		return c, nil
+	}
+}
+
+var errOtherTable = errors.New("is not the table that the group's offsets belong to")
+
+// checkTable refuses to go on into a table that lacks what the group has loaded so far.
+func (t *term) checkTable(ctx context.Context, e extent, c checkpoint) error {
+	if c.created == 0 || t.cfg.rowTables().bySchema() {
+		return nil
+	}
+	table, err := t.tables.forRows(ctx, e.topic, "")
+	if err != nil {
+		return err
+	}
+	what := "it was dropped, or `table` was changed"
+	if state := table.State(); state.Exists && state.Created.UnixMicro() == c.created {
+		return nil
+	} else if state.Exists {
+		what = "it was created again, or `table` was changed"
+	}
+	return warehouse.Refusef("%s %w: %s. To load the topic into it from the start, %s. To go on from the present offsets, "+
+		"run `bqferry run %s --adopt` once", table.name, errOtherTable, what, t.resetAdvice(Earliest), t.quotedName())
+}
+
+// checkRange refuses to guess when the group's offset is outside what Kafka holds.
+func (p *Pipeline) checkRange(e extent) error {
+	switch {
+	case e.committed < e.start:
+		return warehouse.Refusef("%s: Kafka deleted offsets %d to %d before they were loaded. To accept that and go on, %s",
+			e.partitionID, e.committed, e.start-1, p.resetAdvice(toKept))
+	case e.committed > e.high:
+		return warehouse.Refusef("%s: the group is at offset %d, but the partition ends at %d; the topic was recreated or has lost "+
+			"messages. To choose where to go on, %s", e.partitionID, e.committed, e.high, p.resetAdvice("earliest|latest|OFFSET"))
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,258 @@
+package stream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/bqferry/bqferry/internal/login"
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+// askTimeout bounds one question to the cluster, with the client's own retries.
+const askTimeout = 15 * time.Second
+
+// cluster asks Kafka about a stream's topics and group, without joining the group.
+type cluster struct {
+	cfg     *Config
+	group   string
+	session *login.Session
+	client  *kgo.Client
+	admin   *kadm.Client
+}
+
+func newCluster(cfg *Config, group string) (*cluster, error) {
+	c := &cluster{cfg: cfg, group: group, session: cfg.Session()}
+	var err error
+	// The client caches metadata for this long, and a run must see a topic that was just made.
+	if c.client, err = c.newClient(kgo.MetadataMinAge(10*time.Millisecond), kgo.RequestRetries(3)); err != nil {
+		return nil, err
+	}
+	c.admin = kadm.NewClient(c.client)
+	return c, nil
+}
+
+func (c *cluster) newClient(more ...kgo.Opt) (*kgo.Client, error) {
+	base := []kgo.Opt{kgo.SeedBrokers(c.cfg.Brokers...), kgo.ClientID("bqferry"), kgo.DisableClientMetrics()}
+	return kgo.NewClient(slices.Concat(base, c.session.Options(), more)...)
+}
+
+// explain names the step, and marks the errors that waiting will not cure.
+func (c *cluster) explain(step string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if denied, ok := errors.AsType[*kadm.AuthError](err); ok {
+		err = denied.Err
+	}
+	code, answered := errors.AsType[*kerr.Error](err)
+	switch {
+	case !answered || code == kerr.SaslAuthenticationFailed:
+		err = c.session.Explain(err)
+		if _, refused := errors.AsType[*login.Refused](err); refused {
+			return warehouse.Refusef("%s: %w", step, err)
+		}
+		return fmt.Errorf("%s at %s: %w", step, strings.Join(c.cfg.Brokers, ","), err)
+	case code == kerr.TopicAuthorizationFailed:
+		return warehouse.Refusef("%s: Kafka denies access to the topic; grant Read and Describe on it", step)
+	case code == kerr.GroupAuthorizationFailed:
+		return warehouse.Refusef("%s: Kafka denies access to the group %s; grant Read on it, or set `group`", step, c.group)
+	case code == kerr.InvalidSessionTimeout:
+		return warehouse.Refusef("%s: the brokers do not allow a session_timeout of %s", step, c.cfg.SessionTimeout)
+	case code == kerr.InconsistentGroupProtocol:
+		return warehouse.Refusef("%s: another program is running in the group %s; stop it, or set `group`", step, c.group)
+	case code == kerr.OffsetMetadataTooLarge:
+		return warehouse.Refusef("%s: the checkpoint is too long; set offset_metadata_bytes to the brokers' offset.metadata.max.bytes", step)
+	default:
+		return fmt.Errorf("%s: %w", step, err)
+	}
+}
+
+// partitionID names a partition.
+type partitionID struct {
+	topic  string
+	number int32
+}
+
+func (id partitionID) String() string { return fmt.Sprintf("%s/%d", id.topic, id.number) }
+
+func (id partitionID) compare(other partitionID) int {
+	return cmp.Or(cmp.Compare(id.topic, other.topic), cmp.Compare(id.number, other.number))
+}
+
+// extent is what Kafka holds of a partition, and the group's place in it.
+type extent struct {
+	partitionID
+	topicID [16]byte
+	leader  int32
+	// end is where a reader of committed messages stops; high is past open transactions too.
+	start, end, high int64
+	// committed is the group's next offset, or noOffset.
+	committed int64
+	metadata  string
+}
+
+const noOffset = -1
+
+// errNoTopic is the error of a topic that is named and does not exist.
+var errNoTopic = errors.New("does not exist")
+
+// survey returns every partition of the stream's topics, in order.
+func (c *cluster) survey(ctx context.Context) ([]extent, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	extents, topics, err := c.partitions(ctx)
+	if err != nil || len(extents) == 0 {
+		return nil, err
+	}
+	// The commits are read first, so that none is past an end that was read before it.
+	if err := c.readCommits(ctx, extents); err != nil {
+		return nil, c.explain("read the group's offsets", err)
+	}
+	starts, startsErr := c.admin.ListStartOffsets(ctx, topics...)
+	ends, endsErr := c.admin.ListCommittedOffsets(ctx, topics...)
+	highs, highsErr := c.admin.ListEndOffsets(ctx, topics...)
+	err = cmp.Or(startsErr, endsErr, highsErr)
+	for i := range extents {
+		e := &extents[i]
+		err = cmp.Or(err, listed(starts, e.partitionID, &e.start), listed(ends, e.partitionID, &e.end), listed(highs, e.partitionID, &e.high))
+	}
+	return extents, c.explain("list offsets", err)
+}
+
+func listed(offsets kadm.ListedOffsets, id partitionID, into *int64) error {
+	found, ok := offsets.Lookup(id.topic, id.number)
+	if !ok {
+		return fmt.Errorf("no answer for %s", id)
+	}
+	*into = found.Offset
+	return found.Err
+}
+
+func (c *cluster) partitions(ctx context.Context) (extents []extent, topics []string, err error) {
+	details, err := c.admin.ListTopics(ctx, c.cfg.topics...)
+	if err != nil {
+		return nil, nil, c.explain("list topics", err)
+	}
+	for _, topic := range details.Sorted() {
+		switch {
+		case c.cfg.pattern != nil && !c.cfg.pattern.MatchString(topic.Topic):
+			continue
+		case errors.Is(topic.Err, kerr.UnknownTopicOrPartition):
+			return nil, nil, fmt.Errorf("the topic %s %w at %s", topic.Topic, errNoTopic, strings.Join(c.cfg.Brokers, ","))
+		case topic.Err != nil:
+			return nil, nil, c.explain("describe "+topic.Topic, topic.Err)
+		}
+		topics = append(topics, topic.Topic)
+		for _, p := range topic.Partitions.Sorted() {
+			extents = append(extents, extent{partitionID: partitionID{topic.Topic, p.Partition}, topicID: topic.ID, leader: p.Leader})
+		}
+	}
+	return extents, topics, nil
+}
+
+func (c *cluster) readCommits(ctx context.Context, extents []extent) error {
+	request := kmsg.NewPtrOffsetFetchRequest()
+	request.Group = c.group
+	byID := make(map[partitionID]*extent, len(extents))
+	for i := range extents {
+		e := &extents[i]
+		e.committed, byID[e.partitionID] = noOffset, e
+		if i == 0 || e.topic != extents[i-1].topic {
+			request.Topics = append(request.Topics, kmsg.OffsetFetchRequestTopic{Topic: e.topic})
+		}
+		topic := &request.Topics[len(request.Topics)-1]
+		topic.Partitions = append(topic.Partitions, e.number)
+	}
+	response, err := request.RequestWith(ctx, c.client)
+	if err != nil {
+		return err
+	}
+	if err := kerr.ErrorForCode(response.ErrorCode); err != nil {
+		if errors.Is(err, kerr.GroupIDNotFound) {
+			return nil
+		}
+		return err
+	}
+	return eachCommit(response, func(id partitionID, offset int64, metadata string) {
+		if e := byID[id]; e != nil {
+			e.committed, e.metadata = offset, metadata
+		}
+	})
+}
+
+func eachCommit(response *kmsg.OffsetFetchResponse, each func(id partitionID, offset int64, metadata string)) error {
+	for _, topic := range response.Topics {
+		for _, p := range topic.Partitions {
+			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+				return err
+			}
+			var metadata string
+			if p.Metadata != nil {
+				metadata = *p.Metadata
+			}
+			each(partitionID{topic.Topic, p.Partition}, max(p.Offset, noOffset), metadata)
+		}
+	}
+	return nil
+}
+
+// offsetsAt returns each partition's first offset whose timestamp is t or later, or else its end.
+func (c *cluster) offsetsAt(ctx context.Context, extents []extent, t time.Time) (map[partitionID]int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	found, err := c.admin.ListOffsetsAfterMilli(ctx, max(t.UnixMilli(), 0), topicsOf(extents)...)
+	offsets := make(map[partitionID]int64, len(extents))
+	for _, e := range extents {
+		var offset int64
+		err = cmp.Or(err, listed(found, e.partitionID, &offset))
+		offsets[e.partitionID] = min(offset, e.end)
+	}
+	return offsets, c.explain("find offsets by time", err)
+}
+
+func topicsOf(extents []extent) (topics []string) {
+	for _, e := range extents {
+		topics = append(topics, e.topic)
+	}
+	return slices.Compact(topics)
+}
+
+// fetch reads some committed messages from an offset on, outside the group. It returns
+// the offset to go on from. Unlike a consumer, it can tell that offsets hold no message.
+func (c *cluster) fetch(ctx context.Context, e extent, offset int64) ([]*kgo.Record, int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	partition := kmsg.NewFetchRequestTopicPartition()
+	partition.Partition, partition.FetchOffset, partition.PartitionMaxBytes = e.number, offset, 1<<20
+	request := kmsg.NewPtrFetchRequest()
+	request.IsolationLevel, request.MaxBytes = 1, 1<<20
+	request.Topics = []kmsg.FetchRequestTopic{{Topic: e.topic, TopicID: e.topicID, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
+	step := "read " + e.partitionID.String()
+	response, err := request.RequestWith(ctx, c.client.Broker(int(e.leader)))
+	if err != nil {
+		return nil, 0, c.explain(step, err)
+	}
+	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+		return nil, 0, c.explain(step, cmp.Or(kerr.ErrorForCode(response.ErrorCode), errors.New("the answer has no partition")))
+	}
+	raw := &response.Topics[0].Partitions[0]
+	options := kgo.ProcessFetchPartitionOpts{Offset: offset, IsolationLevel: kgo.ReadCommitted(), Topic: e.topic, Partition: e.number}
+	fetched, next := kgo.ProcessFetchPartition(options, raw, kgo.DefaultDecompressor(), nil)
+	if fetched.Err == nil && next <= offset && offset < e.end {
+		if len(raw.RecordBatches) > 0 || raw.LastStableOffset < e.end {
+			return nil, 0, fmt.Errorf("%s: the broker gave nothing at offset %d", step, offset)
+		}
+		next = e.end // compaction has removed all that was there
+	}
+	return fetched.Records, next, c.explain(step, fetched.Err)
+}

@@ -1,0 +1,220 @@
+package stream
+
+import (
+	"cmp"
+	"net"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/bqferry/bqferry/internal/decode/format"
+	"github.com/bqferry/bqferry/internal/login"
+	"github.com/bqferry/bqferry/internal/pipeline"
+	"github.com/bqferry/bqferry/internal/row"
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+// The values of `start` and `delivery`.
+const (
+	Earliest    = "earliest"
+	Latest      = "latest"
+	ExactlyOnce = "exactly_once"
+	AtLeastOnce = "at_least_once"
+)
+
+// Config is one entry under `streams:`.
+type Config struct {
+	pipeline.Options `yaml:",inline"`
+	login.Kafka      `yaml:",inline"`
+	Encoding         format.Config `yaml:",inline"`
+
+	Brokers      []string `yaml:"brokers"`
+	Topic        string   `yaml:"topic"`
+	Topics       []string `yaml:"topics"`
+	TopicPattern string   `yaml:"topic_pattern"`
+	Group        string   `yaml:"group"`
+	Start        string   `yaml:"start"`
+
+	KeepKey       bool              `yaml:"keep_key"`
+	FlushInterval pipeline.Duration `yaml:"flush_interval"`
+	WriteStreams  int               `yaml:"write_streams"`
+	Delivery      string            `yaml:"delivery"`
+	LatestByKey   bool              `yaml:"latest_by_key"`
+	DeadLetters   string            `yaml:"dead_letters"`
+	PartitionBy   string            `yaml:"partition_by"`
+
+	// SessionTimeout is how long the partitions of a process that was killed stay with it.
+	SessionTimeout pipeline.Duration `yaml:"session_timeout"`
+	// OffsetMetadataBytes is the brokers' offset.metadata.max.bytes.
+	OffsetMetadataBytes int `yaml:"offset_metadata_bytes"`
+
+	topics    []string       // Topic or Topics
+	pattern   *regexp.Regexp // or else TopicPattern
+	startTime time.Time      // if Start is a timestamp
+}
+
+// Resolve fills in the defaults and validates. Paths are relative to dir.
+func (c *Config) Resolve(dir string) error {
+	c.Start = cmp.Or(c.Start, Earliest)
+	c.Delivery = cmp.Or(c.Delivery, ExactlyOnce)
+	c.PartitionBy = cmp.Or(c.PartitionBy, row.KafkaTimestampColumn)
+	c.FlushInterval = cmp.Or(c.FlushInterval, pipeline.Duration(5*time.Second))
+	c.SessionTimeout = cmp.Or(c.SessionTimeout, pipeline.Duration(15*time.Second))
+	c.OffsetMetadataBytes = cmp.Or(c.OffsetMetadataBytes, 4096)
+	c.KeepKey = c.KeepKey || c.LatestByKey
+	for _, step := range []func(string) error{c.Kafka.Resolve, c.Encoding.Resolve, c.resolveTables} {
+		if err := step(dir); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(c.resolveBrokers(), c.resolveTopics(), c.resolveStart(), c.checkOptions())
+}
+
+func (c *Config) resolveTables(dir string) error {
+	// The options are checked with the name of one table that the template could give.
+	given := c.Table
+	c.Name = cmp.Or(c.Name, given)
+	c.Table = template(given).fill("topic", "schema.Name")
+	err := c.Options.Resolve(dir)
+	c.Table = given
+	if err != nil {
+		return err
+	}
+	if template(c.Table).bySchema() && !c.Encoding.Named() {
+		return pipeline.BadKey("table", "%s needs messages that have a schema, and plain JSON has none", schemaSlot)
+	}
+	if template(c.DeadLetters).bySchema() {
+		return pipeline.BadKey("dead_letters", "cannot hold %s, as a dead letter may have none", schemaSlot)
+	}
+	c.DeadLetters = cmp.Or(c.DeadLetters, c.defaultDeadLetters())
+	if _, err := warehouse.ParseName(template(c.DeadLetters).fill("topic", "")); err != nil {
+		return &pipeline.KeyError{Key: "dead_letters", Err: err}
+	}
+	if c.DeadLetters == c.Table || c.DeadLetters == string(c.rowTables()) {
+		return pipeline.BadKey("dead_letters", "must be another table than the one that takes the rows")
+	}
+	return nil
+}
+
+func (c *Config) defaultDeadLetters() string {
+	if strings.Contains(c.Table, topicSlot) {
+		return strings.ReplaceAll(c.Table, schemaSlot, "") + "_dead"
+	}
+	return strings.ReplaceAll(c.Table, schemaSlot, topicSlot) + "_dead"
+}
+
+func (c *Config) resolveBrokers() error {
+	var brokers []string
+	for _, entry := range c.Brokers {
+		for broker := range strings.SplitSeq(entry, ",") {
+			broker = strings.TrimSpace(broker)
+			if _, _, err := net.SplitHostPort(broker); err != nil {
+				broker = net.JoinHostPort(broker, "9092")
+			}
+			if !brokerAddress.MatchString(broker) {
+				return pipeline.BadKey("brokers", "each must be host:port, as in kafka:9092; a login goes under `auth`")
+			}
+			brokers = append(brokers, broker)
+		}
+	}
+	if c.Brokers = brokers; len(brokers) == 0 {
+		return pipeline.BadKey("brokers", "is required, as in [kafka:9092]")
+	}
+	return nil
+}
+
+var (
+	brokerAddress = regexp.MustCompile(`^([\w.-]+|\[[\w:.%]+\]):\d{1,5}$`)
+	topicName     = regexp.MustCompile(`^[\w.-]{1,249}$`)
+)
+
+func (c *Config) resolveTopics() (err error) {
+	key := "topics"
+	switch c.topics = slices.Compact(slices.Sorted(slices.Values(c.Topics))); {
+	case c.TopicPattern != "" && c.Topic == "" && len(c.Topics) == 0:
+		if c.pattern, err = regexp.Compile("^(?:" + c.TopicPattern + ")$"); err != nil {
+			return pipeline.BadKey("topic_pattern", "%q is not a regular expression, such as orders-.*", c.TopicPattern)
+		}
+	case c.TopicPattern != "" || (c.Topic == "") == (len(c.Topics) == 0):
+		return pipeline.BadKey("topic", "give exactly one of topic, topics and topic_pattern")
+	case c.Topic != "":
+		key, c.topics = "topic", []string{c.Topic}
+	}
+	for _, topic := range c.topics {
+		if !topicName.MatchString(topic) {
+			return pipeline.BadKey(key, "%q is not a topic's name, which has only letters, digits and . _ -", topic)
+		}
+	}
+	return nil
+}
+
+func (c *Config) resolveStart() error {
+	if c.Start == Earliest || c.Start == Latest {
+		return nil
+	}
+	var ok bool
+	if c.startTime, ok = parseMoment(c.Start, c.Location); !ok {
+		return pipeline.BadKey("start", "%q is not earliest, latest, a date or a time such as 2026-01-02T03:04:05Z", c.Start)
+	}
+	return nil
+}
+
+// parseMoment reads a date or a time. One that names no zone is in the pipeline's.
+func parseMoment(text string, location *time.Location) (time.Time, bool) {
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		if t, err := time.ParseInLocation(layout, strings.Replace(text, " ", "T", 1), location); err == nil {
+			return t, true
+		}
+	}
+	return time.Time{}, false
+}
+
+func (c *Config) checkOptions() error {
+	switch {
+	case c.Delivery != ExactlyOnce && c.Delivery != AtLeastOnce:
+		return pipeline.BadKey("delivery", "%q is not %s or %s", c.Delivery, ExactlyOnce, AtLeastOnce)
+	case c.WriteStreams < 0:
+		return pipeline.BadKey("write_streams", "cannot be negative; 0 is automatic")
+	case time.Duration(c.FlushInterval) > time.Hour:
+		return pipeline.BadKey("flush_interval", "can be an hour at most")
+	case time.Duration(c.SessionTimeout) < time.Second:
+		return pipeline.BadKey("session_timeout", "must be a second or more")
+	case c.OffsetMetadataBytes < 512:
+		return pipeline.BadKey("offset_metadata_bytes", "must be 512 or more")
+	case !c.LatestByKey:
+		return nil
+	case template(c.Table).bySchema():
+		return pipeline.BadKey("latest_by_key", "cannot go with %s: a tombstone has no schema, so it would have no table", schemaSlot)
+	case c.PartitionExpirationDays > 0:
+		return pipeline.BadKey("latest_by_key", "cannot go with partition_expiration_days: a key that has not changed would vanish")
+	case c.RequirePartitionFilter:
+		return pipeline.BadKey("latest_by_key", "cannot go with require_partition_filter: the view reads all history")
+	default:
+		return nil
+	}
+}
+
+// Tables returns the tables and views that the stream writes, as far as the config alone names them.
+func (c *Config) Tables() []string {
+	var tables []string
+	for _, t := range []template{template(c.Table), c.rowTables(), template(c.DeadLetters)} {
+		if t.prefix() == string(t) {
+			tables = append(tables, string(t))
+		} else if !t.bySchema() {
+			for _, topic := range c.topics {
+				tables = append(tables, t.fill(topic, ""))
+			}
+		}
+	}
+	slices.Sort(tables)
+	return slices.Compact(tables)
+}
+
+// rowTables names the tables that take the rows.
+func (c *Config) rowTables() template {
+	if c.LatestByKey {
+		return template(c.Table + historySuffix)
+	}
+	return template(c.Table)
+}

@@ -1,0 +1,311 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/bqferry/bqferry/internal/decode"
+	"github.com/bqferry/bqferry/internal/row"
+	"github.com/bqferry/bqferry/internal/target"
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+const (
+	// maxMessage is the largest value that is decoded.
+	maxMessage = 8 << 20
+	// chunkBytes is the most that one core decodes at a time, and so about the size of an append.
+	chunkBytes = 4 << 20
+)
+
+// decoded is what some messages became.
+type decoded struct {
+	spans   []span
+	letters []letter
+	// skipped counts the messages that became nothing.
+	skipped tally
+}
+
+// chunk is consecutive messages of one work.
+type chunk struct {
+	work    *work
+	records []*kgo.Record
+	decoded
+	// grows says that decoding stopped at a message whose table has to change first.
+	grows bool
+}
+
+// decoder turns rounds of messages into rows, on every core.
+type decoder struct {
+	*tables
+	workers chan *worker
+}
+
+func newDecoder(t *tables) *decoder {
+	d := &decoder{tables: t, workers: make(chan *worker, runtime.GOMAXPROCS(0))}
+	for range cap(d.workers) {
+		d.workers <- &worker{tables: t, resolver: t.format.NewResolver()}
+	}
+	return d
+}
+
+// decode fills in the works. Evolution is the slow path: the chunks that met a new field are
+// looked through together, their tables are changed once, and they are decoded again.
+func (d *decoder) decode(ctx context.Context, works []*work) error {
+	chunks := split(works)
+	if err := d.pass(ctx, chunks, false); err != nil {
+		return err
+	}
+	if growing := slices.DeleteFunc(slices.Clone(chunks), func(c *chunk) bool { return !c.grows }); len(growing) > 0 {
+		if err := d.evolve(ctx, growing); err != nil {
+			return err
+		}
+		if err := d.pass(ctx, growing, true); err != nil {
+			return err
+		}
+	}
+	for _, c := range chunks {
+		w := c.work
+		w.spans, w.letters = append(w.spans, c.spans...), append(w.letters, c.letters...)
+		w.skipped.add(c.skipped)
+	}
+	return nil
+}
+
+func split(works []*work) (chunks []*chunk) {
+	for _, w := range works {
+		start, size := 0, 0
+		for i, record := range w.records {
+			if size += len(record.Value) + recordOverhead/2; size >= chunkBytes || i == len(w.records)-1 {
+				chunks = append(chunks, &chunk{work: w, records: w.records[start : i+1]})
+				start, size = i+1, 0
+			}
+		}
+	}
+	return chunks
+}
+
+// pass decodes chunks. In the final pass, what still has no column is rescued.
+func (d *decoder) pass(ctx context.Context, chunks []*chunk, final bool) error {
+	return parallel(ctx, cap(d.workers), chunks, func(ctx context.Context, c *chunk) error {
+		w := <-d.workers
+		defer func() { d.workers <- w }()
+		return w.decode(ctx, c, final)
+	})
+}
+
+func (d *decoder) evolve(ctx context.Context, chunks []*chunk) error {
+	w := <-d.workers
+	defer func() { d.workers <- w }()
+	shapes := make(map[*table]*row.Shape)
+	var order []*table
+	for _, c := range chunks {
+		w.outputs, w.last = nil, nil
+		for _, record := range c.records {
+			out, body, err := w.route(ctx, record)
+			if _, dead := errors.AsType[*row.Dead](err); dead || errors.Is(err, decode.ErrBlank) {
+				continue
+			} else if err != nil {
+				return err
+			}
+			if shapes[out.table] == nil {
+				shapes[out.table], order = row.NewShape(out.state.Schema), append(order, out.table)
+			}
+			if out.decoder != nil && out.state.Grows {
+				out.decoder.Infer(shapes[out.table], body)
+			}
+		}
+	}
+	return parallel(ctx, 8, order, func(ctx context.Context, t *table) error { return d.grow(ctx, t, shapes[t]) })
+}
+
+// worker is what one core needs to decode.
+type worker struct {
+	*tables
+	resolver decode.Resolver
+	builder  row.Builder
+	topic    []byte
+	// outputs are those of the chunk in hand, by decoder. A tombstone's is nil.
+	outputs map[decode.Decoder]*output
+	last    *output
+}
+
+// output is where the messages of one decoder go.
+type output struct {
+	decoder decode.Decoder
+	*sink
+}
+
+// sink is a table's part of a chunk. Versions of one schema share it, so that its rows stay in order.
+type sink struct {
+	table *table
+	state *target.State
+	ready bool
+	lineage
+	bounds row.Bounds
+	part   *part
+}
+
+func (w *worker) decode(ctx context.Context, c *chunk, final bool) error {
+	c.decoded, c.grows = decoded{}, false
+	w.outputs, w.last, w.topic = nil, nil, append(w.topic[:0], c.work.topic...)
+	defer func() { w.outputs, w.last = nil, nil }()
+	for _, record := range c.records {
+		if record.Attrs.IsControl() {
+			continue
+		}
+		err := w.encode(ctx, c, record, final)
+		if err == nil {
+			continue
+		}
+		dead, isDead := errors.AsType[*row.Dead](err)
+		switch {
+		case isDead:
+			c.letters = append(c.letters, letter{record, dead})
+		case errors.Is(err, decode.ErrBlank), errors.Is(err, row.ErrExpired):
+			c.skipped.Skipped++
+			c.skipped.Bytes += int64(len(record.Value))
+			if errors.Is(err, row.ErrExpired) {
+				c.skipped.Expired++
+			}
+		case errors.Is(err, errGrows):
+			c.grows = true
+			return nil
+		default:
+			return err
+		}
+	}
+	for i, s := range c.spans {
+		c.spans[i] = s.whole()
+	}
+	c.spans = slices.DeleteFunc(c.spans, func(s span) bool { return s.to == 0 })
+	return nil
+}
+
+var errGrows = errors.New("the table has to change first")
+
+// encode adds a message's row to the chunk.
+func (w *worker) encode(ctx context.Context, c *chunk, record *kgo.Record, final bool) error {
+	out, body, err := w.route(ctx, record)
+	if err != nil {
+		return err
+	}
+	if out.part == nil {
+		out.part = newPart(out.table, out.state.Schema)
+		c.spans = append(c.spans, span{part: out.part})
+	}
+	b := &w.builder
+	b.Bounds = out.bounds
+	b.Start(&out.part.Batch)
+	if out.decoder == nil {
+		b.Waive()
+	} else if err := out.decoder.Decode(b, body); err != nil {
+		b.Abort()
+		return err
+	}
+	if !final && (!out.ready || b.Grows() && out.state.Grows) {
+		return errGrows
+	}
+	out.fill(b, w.topic, record)
+	b.Fill(out.deleted, row.Boolean(out.decoder == nil))
+	if err := b.Commit(); err != nil {
+		return err
+	}
+	_, cause := b.FirstRescue()
+	out.part.sources = append(out.part.sources, source{record, cause})
+	return nil
+}
+
+// fill writes a message's lineage.
+func (l *lineage) fill(b *row.Builder, topic []byte, record *kgo.Record) {
+	b.Fill(l.topic, row.Value{Kind: row.KindText, Bytes: topic})
+	b.Fill(l.partition, row.Int(int64(record.Partition)))
+	b.Fill(l.offset, row.Int(record.Offset))
+	b.Fill(l.timestamp, row.Instant(record.Timestamp))
+	if record.Key != nil {
+		b.Fill(l.key, row.Value{Kind: row.KindBytes, Bytes: record.Key})
+	}
+}
+
+// route finds a message's decoder and table, and the bytes to decode.
+func (w *worker) route(ctx context.Context, record *kgo.Record) (out *output, body []byte, err error) {
+	var decoder decode.Decoder
+	switch {
+	case record.Attrs.IsControl(), skips(&w.cfg, record):
+		return nil, nil, decode.ErrBlank
+	case w.cfg.LatestByKey && record.Key == nil:
+		return nil, nil, &row.Dead{Cause: row.MissingRequired, Field: row.KeyColumn, Detail: "latest_by_key needs a key, and the message has none"}
+	case len(record.Value) > maxMessage:
+		return nil, nil, &row.Dead{Cause: row.TooLarge, Detail: fmt.Sprintf("the message has %d bytes, and the limit is 8 MiB", len(record.Value))}
+	case record.Value != nil:
+		if decoder, body, err = w.resolver.Resolve(ctx, record.Value, schemaID(record)); err != nil {
+			return nil, nil, err
+		}
+	}
+	if w.last == nil || w.last.decoder != decoder {
+		if w.last, err = w.output(ctx, record.Topic, decoder); err != nil {
+			return nil, nil, err
+		}
+	}
+	return w.last, body, nil
+}
+
+// skips reports whether a message is a tombstone that the stream does not store.
+func skips(cfg *Config, record *kgo.Record) bool { return record.Value == nil && !cfg.LatestByKey }
+
+func schemaID(record *kgo.Record) []byte {
+	for _, header := range slices.Backward(record.Headers) {
+		if header.Key == decode.SchemaIDHeader {
+			return header.Value
+		}
+	}
+	return nil
+}
+
+func (w *worker) output(ctx context.Context, topic string, decoder decode.Decoder) (*output, error) {
+	if out := w.outputs[decoder]; out != nil {
+		return out, nil
+	}
+	var schema string
+	if decoder != nil && w.cfg.rowTables().bySchema() {
+		schema = decoder.Name()
+	}
+	table, err := w.forRows(ctx, topic, schema)
+	if err != nil {
+		return nil, err
+	}
+	out := &output{decoder: decoder}
+	for _, other := range w.outputs {
+		if other.table == table {
+			out.sink = other.sink
+		}
+	}
+	if out.sink == nil {
+		out.sink = w.newSink(table)
+	}
+	if w.outputs == nil {
+		w.outputs = make(map[decode.Decoder]*output)
+	}
+	w.outputs[decoder] = out
+	return out, nil
+}
+
+func (w *worker) newSink(t *table) *sink {
+	s := &sink{table: t, ready: t.ready(), state: t.State()}
+	s.lineage = lineageOf(s.state.Schema)
+	if !w.cfg.KeepKey {
+		s.key = nil
+	}
+	// BigQuery streams into partitions from ten years back to one ahead. The margin allows for clocks.
+	now := time.Now()
+	s.bounds = row.Bounds{
+		MaxRow: warehouse.MaxAppendBytes, Kept: s.state.Kept(now),
+		Earliest: now.AddDate(-10, 0, 3).UnixMicro(), Latest: now.AddDate(1, 0, -3).UnixMicro(),
+	}
+	return s
+}

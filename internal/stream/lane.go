@@ -1,0 +1,198 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/bqferry/bqferry/internal/row"
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+// outlet is the streams of one partition, and its open batch. Partitions share no buffered stream:
+// a commit may land for some of them only, and one's flush would then expose another's rows.
+type outlet struct {
+	lanes map[string]*lane // by table
+	// touched are the lanes that the open batch has used.
+	touched []*lane
+	tally   tally
+}
+
+// lane is a stream that this term opened. One that a checkpoint names is only ever flushed,
+// since its end may hold rows that were never committed.
+type lane struct {
+	table  string
+	stream warehouse.Stream
+	rows   int64
+	used   time.Time
+}
+
+func (t *term) lane(ctx context.Context, o *outlet, table string) (*lane, error) {
+	if l := o.lanes[table]; l != nil {
+		return l, nil
+	}
+	mode := warehouse.Buffered
+	if o == t.shared {
+		mode = warehouse.Immediate
+	}
+	stream, err := t.env.Warehouse.NewStream(ctx, table, mode)
+	if err != nil {
+		return nil, fmt.Errorf("open a stream to %s: %w", table, err)
+	}
+	if o.lanes == nil {
+		o.lanes = make(map[string]*lane)
+	}
+	o.lanes[table] = &lane{table: table, stream: stream, used: time.Now()}
+	return o.lanes[table], nil
+}
+
+// touch returns a table's lane, as part of the open batch.
+func (t *term) touch(ctx context.Context, o *outlet, table string) (*lane, error) {
+	l, err := t.lane(ctx, o, table)
+	if err != nil {
+		return nil, err
+	}
+	if l.used = time.Now(); !slices.Contains(o.touched, l) {
+		o.touched = append(o.touched, l)
+	}
+	return l, nil
+}
+
+// closeLanes closes the streams that were last used by the given time.
+func (o *outlet) closeLanes(usedBy time.Time) {
+	for table, l := range o.lanes {
+		if !l.used.After(usedBy) {
+			_ = l.stream.Close() // only a connection goes; the stream's rows stay as they are
+			delete(o.lanes, table)
+		}
+	}
+}
+
+// load is rows on their way into one lane.
+type load struct {
+	*lane
+	appends *semaphore.Weighted
+	spans   []span
+	// dead says that the rows are dead letters, which have nowhere else to go.
+	dead bool
+
+	tally    tally
+	rejected []letter
+}
+
+// send appends the spans, with small neighbours in one request.
+func (l *load) send(ctx context.Context) error {
+	for spans := l.spans; len(spans) > 0; {
+		n, size := 1, spans[0].size()
+		for ; n < len(spans) && spans[n].Schema == spans[0].Schema && size+spans[n].size() <= chunkBytes; n++ {
+			size += spans[n].size()
+		}
+		if err := l.append(ctx, spans[:n]...); err != nil {
+			return err
+		}
+		spans = spans[n:]
+	}
+	return nil
+}
+
+// append sends spans of one schema as one request, or as several if it has to.
+func (l *load) append(ctx context.Context, spans ...span) error {
+	p := spans[0].part
+	if len(spans) > 1 || spans[0] != p.whole() {
+		p = newPart(p.table, p.Schema)
+		defer p.free()
+		for _, s := range spans {
+			p.copyRows(s)
+		}
+	}
+	err := l.request(ctx, p)
+	refused, hasRows := errors.AsType[*warehouse.RowErrors](err)
+	switch {
+	case err == nil:
+		l.rows += int64(p.Len())
+		l.tally.count(p.whole(), l.dead)
+		return nil
+	case errors.Is(err, warehouse.ErrTooLarge) && p.Len() > 1:
+		return l.halves(ctx, p)
+	case l.dead && (hasRows || errors.Is(err, warehouse.ErrTooLarge)):
+		return warehouse.Refusef("%s will not take a dead letter: %w; give `dead_letters` another table", l.table, err)
+	case errors.Is(err, warehouse.ErrTooLarge):
+		l.reject(p, 0, row.TooLarge, "the row is too large for the warehouse")
+		return nil
+	case hasRows && len(refused.Rows) > 0:
+		return l.appendRest(ctx, p, refused)
+	default:
+		return fmt.Errorf("append to %s: %w", l.table, err)
+	}
+}
+
+func (l *load) request(ctx context.Context, p *part) error {
+	if len(p.Buf) > warehouse.MaxAppendBytes {
+		return warehouse.ErrTooLarge
+	}
+	if err := l.appends.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer l.appends.Release(1)
+	return l.stream.Append(ctx, l.rows, &p.Batch)
+}
+
+func (l *load) halves(ctx context.Context, p *part) error {
+	for _, half := range []span{{p, 0, p.Len() / 2}, {p, p.Len() / 2, p.Len()}} {
+		if half.from == half.to {
+			continue
+		}
+		if err := l.append(ctx, half); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// appendRest makes dead letters of the refused rows, and sends the others. The warehouse may name
+// only a few of many, so they go in halves: each further answer then costs half as much.
+func (l *load) appendRest(ctx context.Context, p *part, refused *warehouse.RowErrors) error {
+	reasons := make(map[int]string)
+	for _, e := range refused.Rows {
+		reasons[e.Index] = e.Message
+	}
+	rest := newPart(p.table, p.Schema)
+	defer rest.free()
+	for i := range p.Len() {
+		if reason, found := reasons[i]; found {
+			l.reject(p, i, row.Rejected, reason)
+		} else {
+			rest.copyRows(span{p, i, i + 1})
+		}
+	}
+	if rest.Len() == p.Len() {
+		return fmt.Errorf("append to %s: the warehouse refused rows that were not sent", l.table)
+	}
+	return l.halves(ctx, rest)
+}
+
+func (l *load) reject(p *part, i int, cause row.Cause, detail string) {
+	l.rejected = append(l.rejected, letter{p.sources[i].Record, &row.Dead{Cause: cause, Detail: detail}})
+}
+
+// count adds rows, or dead letters, that the warehouse has taken.
+func (t *tally) count(s span, dead bool) {
+	for _, source := range s.sources[s.from:s.to] {
+		t.Bytes += int64(len(source.Value))
+		if dead {
+			t.AddDead(source.cause)
+			continue
+		}
+		t.Written++
+		if source.cause != "" {
+			t.AddRescued(source.cause)
+		}
+	}
+	if s.from < s.to {
+		t.saw(s.sources[s.to-1].Timestamp)
+	}
+}

@@ -1,0 +1,72 @@
+package stream
+
+import (
+	"sort"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+// part is encoded rows for one table, each with the message that it came from.
+type part struct {
+	table *table
+	row.Batch
+	sources []source
+}
+
+type source struct {
+	*kgo.Record
+	// cause is why a dead letter is dead, or why a row's first rescued value was. It is empty for a clean row.
+	cause row.Cause
+}
+
+var parts = sync.Pool{New: func() any { return new(part) }}
+
+func newPart(t *table, schema *row.Schema) *part {
+	p := parts.Get().(*part)
+	p.table, p.sources = t, p.sources[:0]
+	p.Reset(schema)
+	return p
+}
+
+// free returns the part's memory, and lets go of its messages.
+func (p *part) free() {
+	clear(p.sources)
+	p.table = nil
+	parts.Put(p)
+}
+
+// span is the rows of a part from one index up to another.
+type span struct {
+	*part
+	from, to int
+}
+
+func (p *part) whole() span { return span{p, 0, p.Len()} }
+
+// cut splits a span of one partition's rows before the first at or past an offset.
+func (s span) cut(offset int64) (before, rest span) {
+	i := s.from + sort.Search(s.to-s.from, func(i int) bool { return s.sources[s.from+i].Offset >= offset })
+	return span{s.part, s.from, i}, span{s.part, i, s.to}
+}
+
+// copyRows appends the rows of a span.
+func (p *part) copyRows(s span) {
+	for i := s.from; i < s.to; i++ {
+		p.Add(s.Row(i))
+	}
+	p.sources = append(p.sources, s.sources[s.from:s.to]...)
+}
+
+func (s span) size() int {
+	switch {
+	case s.from == s.to:
+		return 0
+	case s.from == 0:
+		return s.Ends[s.to-1]
+	default:
+		return s.Ends[s.to-1] - s.Ends[s.from-1]
+	}
+}

@@ -1,0 +1,189 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+const (
+	// recordOverhead is roughly the memory of a message beyond its bytes.
+	recordOverhead = 256
+	// pollInterval is how soon a poll notices a stop or a rebalance.
+	pollInterval = 100 * time.Millisecond
+	// lookInterval is how often a run with nothing to read looks at what it is waiting for.
+	lookInterval = 500 * time.Millisecond
+)
+
+// roundBytes bounds a round. Two are in memory at a time, each with its messages and its rows.
+func roundBytes() int { return min(max(runtime.GOMAXPROCS(0), 2)*10<<20, 40<<20) }
+
+// round is the messages that are decoded together, and then appended together.
+type round struct {
+	works []*work
+	// commit ends the batch with this round. A rebalance that is waiting and the last round,
+	// of a stop or of a run that has read its own partitions to their ends, both imply it.
+	commit, rebalance, last bool
+}
+
+// work is one partition's share of a round.
+type work struct {
+	*partition
+	records []*kgo.Record
+	// next is the offset after the last message.
+	next kgo.EpochOffset
+	decoded
+}
+
+// poller is the stage that gathers rounds.
+type poller struct {
+	*term
+	stop context.Context
+	// due is when the open batch is to be committed, or zero if none is open.
+	due   time.Time
+	round *round
+	works map[partitionID]*work
+	bytes int
+}
+
+// gather polls until it has a round's worth of messages, or a reason to commit.
+func (p *poller) gather() (*round, error) {
+	p.round, p.works, p.bytes = new(round), make(map[partitionID]*work), 0
+	r, interval := p.round, time.Duration(p.cfg.FlushInterval)
+	quietSince := time.Now()
+	for !r.commit && p.bytes < roundBytes() {
+		ctx, cancel := context.WithTimeout(p.ctx, min(pollInterval, interval))
+		fetches := p.client.PollFetches(ctx)
+		cancel()
+		if err := p.take(fetches); err != nil {
+			return nil, err
+		}
+		now := time.Now()
+		if !fetches.Empty() {
+			if quietSince = now; p.due.IsZero() {
+				p.due = now.Add(interval)
+			}
+		}
+		if r.last = p.stop.Err() != nil; p.ends != nil && !r.last {
+			var err error
+			if r.last, err = p.caughtUp(now.Sub(quietSince) >= lookInterval); err != nil {
+				return nil, err
+			}
+		}
+		r.rebalance = p.rebalancing.Swap(false)
+		r.commit = r.last || r.rebalance || !p.due.IsZero() && !now.Before(p.due) || now.Sub(quietSince) >= interval
+	}
+	if r.commit {
+		p.due = time.Time{}
+	}
+	return r, nil
+}
+
+func (p *poller) take(fetches kgo.Fetches) error {
+	if p.ctx.Err() != nil {
+		return context.Cause(p.ctx)
+	}
+	for _, fetch := range fetches {
+		for _, topic := range fetch.Topics {
+			for _, fetched := range topic.Partitions {
+				id := partitionID{topic.Topic, fetched.Partition}
+				if err := p.fetchError(id, fetched.Err); err != nil {
+					return err
+				}
+				if err := p.add(id, fetched.Records); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (p *poller) fetchError(id partitionID, err error) error {
+	if loss, ok := errors.AsType[*kgo.ErrDataLoss](err); ok {
+		return warehouse.Refusef("%s: Kafka has lost messages from offset %d on that were read already; %s",
+			id, loss.ResetTo, p.resetAdvice("OFFSET"))
+	}
+	switch {
+	case errors.Is(err, context.DeadlineExceeded) && id.topic == "":
+		return nil // the poll's own timeout
+	case errors.Is(err, kerr.OffsetOutOfRange):
+		return errors.New(id.String() + ": the offset is out of range") // the next term's checkRange says why
+	default:
+		return p.kafka.explain("read "+id.String(), err)
+	}
+}
+
+func (p *poller) add(id partitionID, records []*kgo.Record) error {
+	if len(records) == 0 {
+		return nil
+	}
+	p.term.mu.Lock()
+	owned := p.partitions[id]
+	p.term.mu.Unlock()
+	if owned == nil || records[0].Offset < owned.polled && p.ends == nil {
+		return errors.New(id.String() + ": messages came that this member is not at")
+	}
+	last := records[len(records)-1]
+	next := kgo.EpochOffset{Epoch: last.LeaderEpoch, Offset: last.Offset + 1}
+	if end := p.ends[id]; p.ends != nil && next.Offset > end {
+		p.client.PauseFetchPartitions(map[string][]int32{id.topic: {id.number}})
+		records = records[:sort.Search(len(records), func(i int) bool { return records[i].Offset >= end })]
+		next = kgo.EpochOffset{Epoch: noEpoch, Offset: end}
+	}
+	if next.Offset <= owned.polled {
+		return nil
+	}
+	w := p.advance(owned, next)
+	w.records = append(w.records, records...)
+	for _, record := range records {
+		p.bytes += len(record.Value) + len(record.Key) + recordOverhead
+		for _, header := range record.Headers {
+			p.bytes += len(header.Key) + len(header.Value)
+		}
+	}
+	return nil
+}
+
+func (p *poller) advance(owned *partition, next kgo.EpochOffset) *work {
+	w := p.works[owned.partitionID]
+	if w == nil || w.partition != owned {
+		w = &work{partition: owned}
+		p.works[owned.partitionID], p.round.works = w, append(p.round.works, w)
+	}
+	w.next, owned.polled = next, next.Offset
+	return w
+}
+
+// caughtUp reports whether this member has read all of its own partitions to their ends.
+// When all is quiet it looks for offsets that hold no message, which a consumer never hears of.
+func (p *poller) caughtUp(quiet bool) (bool, error) {
+	owned := p.owned()
+	if !quiet {
+		behind := func(o *partition) bool { return o.polled < p.ends[o.partitionID] }
+		return len(p.works) > 0 && !slices.ContainsFunc(owned, behind), nil
+	}
+	for _, o := range owned {
+		for e := o.withEnd(p.ends[o.partitionID]); o.polled < e.end; {
+			records, next, err := p.kafka.fetch(p.ctx, e, o.polled)
+			if err != nil || len(records) > 0 && records[0].Offset < e.end {
+				return false, err
+			}
+			p.advance(o, kgo.EpochOffset{Epoch: noEpoch, Offset: min(next, e.end)})
+		}
+	}
+	return true, nil
+}
+
+func (e extent) withEnd(end int64) extent {
+	e.end = end
+	return e
+}

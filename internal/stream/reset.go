@@ -1,0 +1,249 @@
+package stream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+// Where a reset can go, besides Earliest, Latest, a time and an offset.
+const (
+	// toTable is the offset after the highest that the tables hold.
+	toTable = "table"
+	// toKept moves only the partitions whose offset Kafka has deleted, to the first that it keeps.
+	toKept = "kept"
+	// toReplay and toSkip settle a batch whose write stream has expired: read it again, or take it as landed.
+	toReplay = "replay"
+	toSkip   = "skip"
+)
+
+// Reset asks to move the group's offsets.
+type Reset struct {
+	// To is earliest, latest, a time, an offset, table, kept, replay or skip.
+	To string
+	// Topic and Partitions narrow the reset; by default it moves all.
+	Topic      string
+	Partitions []int32
+	// Apply makes the moves. Without it they are only returned.
+	Apply bool
+}
+
+// Move is what a reset does to one partition.
+type Move struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	// From is -1 if the group had no offset.
+	From int64 `json:"from"`
+	To   int64 `json:"to"`
+	// Effect says what follows for the table.
+	Effect string `json:"effect"`
+}
+
+// Reset moves the offsets of a group that has no members. A batch that was committed and not yet
+// flushed is published first, so that a reset never drops it.
+func (p *Pipeline) Reset(ctx context.Context, reset Reset) ([]Move, error) {
+	extents, err := p.kafka.survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	extents = slices.DeleteFunc(extents, func(e extent) bool {
+		return reset.Topic != "" && e.topic != reset.Topic || len(reset.Partitions) > 0 && !slices.Contains(reset.Partitions, e.number)
+	})
+	if len(extents) == 0 {
+		return nil, fmt.Errorf("%s has no such partition", p.Info().Source)
+	}
+	goals, err := p.goals(ctx, extents, reset.To)
+	if err != nil {
+		return nil, err
+	}
+	var moves []Move
+	var commitments []commitment
+	for _, e := range extents {
+		goal, wanted := goals[e.partitionID]
+		if !wanted {
+			continue
+		}
+		if goal < e.start || goal > e.high {
+			return nil, fmt.Errorf("%s holds offsets %d to %d, so it cannot go on at %d", e.partitionID, e.start, e.high, goal)
+		}
+		c, err := p.moved(ctx, e, goal, reset)
+		if err != nil {
+			return nil, err
+		}
+		moves = append(moves, Move{e.topic, e.number, e.committed, goal, effect(e.committed, goal, reset.To)})
+		commitments = append(commitments, commitment{e, kgo.EpochOffset{Epoch: noEpoch, Offset: goal}, c})
+	}
+	if reset.Apply && len(commitments) > 0 {
+		err = p.commitFromOutside(ctx, commitments)
+	}
+	return moves, err
+}
+
+// goals returns the new offset of each partition that moves.
+func (p *Pipeline) goals(ctx context.Context, extents []extent, to string) (map[partitionID]int64, error) {
+	moment, isTime := parseMoment(to, p.cfg.Location)
+	if isTime || to == Earliest || to == Latest {
+		return p.offsetsOf(ctx, extents, to, moment)
+	}
+	if to == toTable {
+		return p.loadedUpTo(ctx, extents)
+	}
+	goals := make(map[partitionID]int64)
+	offset, notOffset := strconv.ParseInt(to, 10, 64)
+	for _, e := range extents {
+		switch {
+		case to == toKept:
+			if e.committed != noOffset && e.committed < e.start {
+				goals[e.partitionID] = e.start
+			}
+		case to == toReplay || to == toSkip:
+			if err := p.settleExpired(ctx, e, to, goals); err != nil {
+				return nil, err
+			}
+		case notOffset != nil:
+			return nil, fmt.Errorf("%q is not earliest, latest, a time, an offset, table, kept, replay or skip", to)
+		case len(extents) > 1:
+			return nil, errors.New("an offset belongs to one partition; name the partition, and the topic if there are several")
+		default:
+			goals[e.partitionID] = offset
+		}
+	}
+	return goals, nil
+}
+
+// offsetsOf returns the offsets that Earliest, Latest or else a moment stands for.
+func (p *Pipeline) offsetsOf(ctx context.Context, extents []extent, where string, moment time.Time) (map[partitionID]int64, error) {
+	if where != Earliest && where != Latest {
+		return p.kafka.offsetsAt(ctx, extents, moment)
+	}
+	offsets := make(map[partitionID]int64)
+	for _, e := range extents {
+		if offsets[e.partitionID] = e.start; where == Latest {
+			offsets[e.partitionID] = e.end
+		}
+	}
+	return offsets, nil
+}
+
+// settleExpired sets the goal of a partition whose pending batch can no longer be flushed, if the
+// tables bear the operator's choice out: a replay needs all of the batch absent, and a skip all present.
+func (p *Pipeline) settleExpired(ctx context.Context, e extent, to string, goals map[partitionID]int64) error {
+	c, err := p.checkpointOf(e)
+	if err != nil || c.clean() {
+		return err
+	}
+	if err := p.flush(ctx, e, c); !errors.Is(err, warehouse.ErrStreamGone) {
+		return err
+	}
+	var present, absent []string
+	for _, s := range c.streams {
+		rows := p.batchRows(ctx, s.table, e, c)
+		count, err := warehouse.QueryRow(ctx, p.env.Warehouse, "SELECT COUNT(*) FROM "+rows)
+		switch {
+		case err != nil && to == toSkip: // a table with no lineage cannot tell, and the operator has decided
+		case err != nil:
+			return fmt.Errorf("look for the batch in %s: %w", s.table, err)
+		case count.Int(0) > 0:
+			present = append(present, "DELETE FROM "+rows)
+		default:
+			absent = append(absent, s.table)
+		}
+	}
+	switch {
+	case to == toReplay && len(present) > 0:
+		return fmt.Errorf("%s: rows of the batch have landed, and a replay would double them. If all have, use --to %s; otherwise first run %s",
+			e.partitionID, toSkip, strings.Join(present, "; "))
+	case to == toSkip && len(absent) > 0 && c.first >= e.start:
+		return fmt.Errorf("%s: %s lacks the batch, and Kafka still has it; use --to %s", e.partitionID, absent[0], toReplay)
+	case to == toReplay:
+		goals[e.partitionID] = c.first
+	default:
+		goals[e.partitionID] = max(e.committed, e.start)
+	}
+	return nil
+}
+
+// moved returns the checkpoint of a partition's new offset. It names no table, so that one which
+// was dropped or created again is accepted.
+func (p *Pipeline) moved(ctx context.Context, e extent, goal int64, reset Reset) (checkpoint, error) {
+	next := checkpoint{warehouse: p.env.Warehouse.ID(), origin: goal, first: goal}
+	if e.committed == noOffset {
+		return next, nil
+	}
+	c, err := p.checkpointOf(e)
+	if err != nil {
+		return next, err
+	}
+	if next.newest = c.newest; goal <= e.committed {
+		next.origin = min(c.origin, goal)
+	}
+	if !reset.Apply || reset.To == toReplay || reset.To == toSkip {
+		return next, nil
+	}
+	for _, s := range c.streams {
+		table, err := p.env.Warehouse.Describe(ctx, s.table)
+		if errors.Is(err, warehouse.ErrNotFound) {
+			continue // the stream went with its table
+		}
+		if err = cmp.Or(err, p.flush(ctx, e, checkpoint{first: c.first, streams: []buffered{s}})); err != nil {
+			if recreated := c.created != 0 && table.Created.UnixMicro() > c.created && s.table == p.cfg.rowTables().fill(e.topic, ""); !recreated {
+				return next, err
+			}
+		}
+	}
+	return next, nil
+}
+
+func effect(from, to int64, how string) string {
+	switch {
+	case from == noOffset:
+		return "starts here"
+	case how == toReplay:
+		return fmt.Sprintf("reads the %d offsets of the lost batch again", from-to)
+	case to < from:
+		return fmt.Sprintf("reads %d offsets again; rows that the table has of them will be doubled", from-to)
+	case to > from:
+		return fmt.Sprintf("leaves out %d offsets", to-from)
+	default:
+		return "stays"
+	}
+}
+
+// commitFromOutside commits with no membership, which Kafka allows only while the group is empty.
+func (p *Pipeline) commitFromOutside(ctx context.Context, commitments []commitment) error {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	response, err := commitRequest(p.kafka.group, commitments).RequestWith(ctx, p.kafka.client)
+	if err == nil {
+		err = cmp.Or(commitErrors(response, len(commitments))...)
+	}
+	if errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.IllegalGeneration) || errors.Is(err, kerr.RebalanceInProgress) {
+		return fmt.Errorf("the group %s is running; stop every process of this stream, and try again", p.kafka.group)
+	}
+	return p.kafka.explain("move the offsets", err)
+}
+
+func (p *Pipeline) resetAdvice(to string) string {
+	return fmt.Sprintf("run `bqferry offsets reset %s --to %s`", p.quotedName(), to)
+}
+
+var plainWord = regexp.MustCompile(`^\w[\w.:/-]*$`)
+
+// quotedName returns the pipeline's name as one word of a shell command.
+func (p *Pipeline) quotedName() string {
+	if plainWord.MatchString(p.cfg.Name) {
+		return p.cfg.Name
+	}
+	return "'" + strings.ReplaceAll(p.cfg.Name, "'", `'\''`) + "'"
+}

@@ -1,0 +1,244 @@
+package stream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/bqferry/bqferry/internal/guard"
+)
+
+const (
+	// A stop lets the batch in hand finish for stopGrace, and then leaves the group within leaveGrace.
+	stopGrace  = 6 * time.Second
+	leaveGrace = 2 * time.Second
+	// rebalanceTimeout outlasts BigQuery's usual delay in accepting a new column.
+	rebalanceTimeout = 10 * time.Minute
+	// defaultWriteStreams is the automatic number of appends in flight.
+	defaultWriteStreams = 64
+)
+
+// term is one Kafka client's membership of the group. Once it has failed, nothing more is committed.
+//
+// Two stages overlap: one goroutine polls and decodes a round of messages while another writes the
+// round before. A rebalance waits until both are done and the batch is committed.
+type term struct {
+	*run
+	// ctx outlives a stop by stopGrace. Its cause is the term's failure.
+	ctx     context.Context
+	fail    context.CancelCauseFunc
+	client  *kgo.Client
+	tables  *tables
+	decoder *decoder
+	appends *semaphore.Weighted
+	// shared takes all partitions' rows when delivery is at least once.
+	shared *outlet
+
+	rebalancing atomic.Bool // a rebalance is waiting for the batch
+	writing     sync.Mutex  // held from a round's first append to its last flush
+
+	mu          sync.Mutex
+	partitions  map[partitionID]*partition
+	fetched     map[partitionID]extent // the commits of the assignment being made
+	member      string
+	coordinator *kgo.Broker
+}
+
+// term runs until stop ends, the run has reached its ends, or something fails.
+func (r *run) term(stop context.Context) error {
+	ctx, fail := context.WithCancelCause(context.WithoutCancel(stop))
+	defer fail(nil)
+	defer context.AfterFunc(stop, func() {
+		select {
+		case <-ctx.Done():
+		case <-time.After(stopGrace):
+			fail(errStopped)
+		}
+	})()
+	t := &term{
+		run: r, ctx: ctx, fail: fail, tables: newTables(r, false), partitions: make(map[partitionID]*partition),
+		appends: semaphore.NewWeighted(int64(cmp.Or(r.cfg.WriteStreams, defaultWriteStreams))),
+	}
+	t.decoder = newDecoder(t.tables)
+	if r.cfg.Delivery == AtLeastOnce {
+		t.shared = new(outlet)
+	}
+
+	extents, err := r.kafka.survey(stop)
+	if err != nil {
+		return err
+	}
+	if r.unstarted == nil {
+		r.unstarted = unstarted(extents)
+	}
+	if done, err := t.finished(stop, extents); done || err != nil {
+		return err
+	}
+	connected, disconnect := context.WithCancel(context.WithoutCancel(stop))
+	defer disconnect()
+	if t.client, err = r.kafka.newClient(append(t.options(extents), kgo.WithContext(connected))...); err != nil {
+		return err
+	}
+	if err = guard.Do(func() error { return t.consume(stop) }); ctx.Err() != nil {
+		err = context.Cause(ctx) // whatever else went wrong followed from this
+	}
+	fail(err)
+	defer time.AfterFunc(leaveGrace, disconnect).Stop()
+	t.client.CloseAllowingRebalance()
+	t.closeStreams()
+	return err
+}
+
+func (t *term) options(extents []extent) []kgo.Opt {
+	leaders := make(map[int32]bool)
+	for _, e := range extents {
+		leaders[e.leader] = true
+	}
+	session := time.Duration(t.cfg.SessionTimeout)
+	options := []kgo.Opt{
+		kgo.ConsumerGroup(t.kafka.group), kgo.Balancers(kgo.CooperativeStickyBalancer()), kgo.DisableAutoCommit(),
+		kgo.SessionTimeout(session), kgo.HeartbeatInterval(min(session/5, time.Second)), kgo.RebalanceTimeout(rebalanceTimeout),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
+		// Transaction markers have offsets too, and a partition is only caught up once past them.
+		kgo.KeepControlRecords(),
+		// The client holds one fetch from each broker, uncompressed.
+		kgo.FetchMaxBytes(int32(max(4<<20/max(len(leaders), 1), 512<<10))), kgo.FetchMaxPartitionBytes(2 << 20),
+		kgo.FetchMaxWait(500 * time.Millisecond), kgo.MetadataMaxAge(time.Minute), kgo.MetadataMinAge(time.Second),
+
+		kgo.BlockRebalanceOnPoll(),
+		kgo.OnPartitionsCallbackBlocked(func(context.Context, *kgo.Client) { t.rebalancing.Store(true) }),
+		kgo.OnOffsetsFetched(t.onOffsetsFetched), kgo.AdjustFetchOffsetsFn(t.onAssigned),
+		kgo.OnPartitionsRevoked(t.onRevoked), kgo.WithHooks(lossHook{t}),
+		kgo.OnPartitionsLost(func(context.Context, *kgo.Client, map[string][]int32) {}),
+	}
+	if t.cfg.pattern != nil {
+		return append(options, kgo.ConsumeRegex(), kgo.ConsumeTopics(t.cfg.pattern.String()))
+	}
+	return append(options, kgo.ConsumeTopics(t.cfg.topics...))
+}
+
+// lossHook ends the term when its partitions are lost. The client calls it before it joins again,
+// so no commit can borrow the membership that comes next.
+type lossHook struct{ *term }
+
+func (h lossHook) OnGroupManageError(err error) {
+	h.fail(h.kafka.explain("stay in the group "+h.kafka.group, err))
+}
+
+func (t *term) consume(stop context.Context) (err error) {
+	written := make(chan error, 1)
+	written <- nil
+	defer func() {
+		if err != nil {
+			t.fail(err)
+		}
+		err = cmp.Or(<-written, err)
+	}()
+	wait := func() error {
+		err := <-written
+		written <- err
+		return err
+	}
+	poller := &poller{term: t, stop: stop}
+	for {
+		round, err := poller.gather()
+		if err != nil {
+			return err
+		}
+		if err := cmp.Or(t.decoder.decode(t.ctx, round.works), wait()); err != nil {
+			return err
+		}
+		<-written
+		go func() {
+			err := guard.Do(func() error { return t.write(round) })
+			if err != nil {
+				t.fail(err)
+			}
+			written <- err
+		}()
+		if !round.rebalance && !round.last {
+			continue
+		}
+		if err := wait(); err != nil {
+			return err
+		}
+		t.client.AllowRebalance()
+		if done, err := t.ended(stop, round); done || err != nil {
+			return err
+		}
+	}
+}
+
+// ended reports whether the term has nothing more to do after this round.
+func (t *term) ended(stop context.Context, r *round) (bool, error) {
+	switch {
+	case !r.last:
+		return false, nil
+	case stop.Err() != nil:
+		return true, errStopped
+	}
+	extents, err := t.kafka.survey(stop)
+	if err != nil {
+		return false, err
+	}
+	return t.finished(stop, extents)
+}
+
+// finished reports whether everything below the run's ends is visible, whoever wrote it.
+func (t *term) finished(ctx context.Context, extents []extent) (bool, error) {
+	if t.ends == nil {
+		return false, nil
+	}
+	done := true
+	for _, e := range extents {
+		end, wanted := t.ends[e.partitionID]
+		if !wanted {
+			continue
+		}
+		if e.committed == noOffset {
+			done = false
+			continue
+		}
+		c, err := t.checkpointOf(e)
+		if err != nil {
+			return false, err
+		}
+		switch err := t.checkTable(ctx, e, c); {
+		case t.adopt && errors.Is(err, errOtherTable):
+			done = false
+		case err != nil:
+			return false, err
+		}
+		if err := t.checkRange(e); err != nil {
+			return false, err
+		}
+		done = done && c.first >= end
+	}
+	return done, nil
+}
+
+// owned returns the partitions that the term has now.
+func (t *term) owned() []*partition {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Values(t.partitions))
+}
+
+func (t *term) closeStreams() {
+	t.writing.Lock()
+	defer t.writing.Unlock()
+	for _, p := range t.owned() {
+		p.closeLanes(time.Now())
+	}
+	if t.shared != nil {
+		t.shared.closeLanes(time.Now())
+	}
+}

@@ -1,0 +1,216 @@
+package stream
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"math"
+	"slices"
+	"sort"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// idleLane is how long an unused stream keeps its connection.
+const idleLane = time.Hour
+
+// write appends a round, which is step 2, and publishes the batch if the round ends it.
+func (t *term) write(r *round) error {
+	t.writing.Lock()
+	defer t.writing.Unlock()
+	var used []*part
+	for _, w := range r.works {
+		for _, s := range w.spans {
+			used = append(used, s.part)
+		}
+	}
+	if err := t.appendRound(r.works); err != nil {
+		return err
+	}
+	for _, p := range used {
+		p.free()
+	}
+	t.reached(r.works)
+	if !r.commit {
+		return nil
+	}
+	owned, finish := t.owned(), t.publish
+	if r.last {
+		finish = t.settle
+	}
+	if err := finish(owned); err != nil {
+		return err
+	}
+	for _, p := range owned {
+		p.closeLanes(time.Now().Add(-idleLane))
+	}
+	if len(owned) > 0 {
+		t.working()
+	}
+	return nil
+}
+
+func (t *term) appendRound(works []*work) error {
+	if t.shared != nil {
+		return t.appendShared(works)
+	}
+	// A work that is left over has more tables than one checkpoint can name.
+	for works = slices.Clone(works); len(works) > 0; {
+		if err := parallel(t.ctx, len(works), works, t.appendWork); err != nil {
+			return err
+		}
+		if works = slices.DeleteFunc(works, func(w *work) bool { return w.appended == w.next }); len(works) > 0 {
+			if err := t.publish(t.owned()); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// appendWork appends as much of a work as the partition's checkpoint has room for.
+func (t *term) appendWork(ctx context.Context, w *work) error {
+	until, err := t.room(ctx, w)
+	if err != nil {
+		return err
+	}
+	var now decoded
+	var later []span
+	for _, s := range w.spans {
+		before, rest := s.cut(until)
+		if before.from < before.to {
+			now.spans = append(now.spans, before)
+		}
+		if rest.from < rest.to {
+			later = append(later, rest)
+		}
+	}
+	n := sort.Search(len(w.letters), func(i int) bool { return w.letters[i].Offset >= until })
+	now.letters, w.letters, w.spans = w.letters[:n:n], w.letters[n:], later
+	if err := t.send(ctx, &w.outlet, now); err != nil {
+		return err
+	}
+	if w.appended = (kgo.EpochOffset{Epoch: noEpoch, Offset: until}); until == w.next.Offset {
+		w.appended = w.next
+		w.tally.add(w.skipped)
+	}
+	return nil
+}
+
+// room returns the offset of the first message whose table the checkpoint could not name as well,
+// or else the work's end.
+func (t *term) room(ctx context.Context, w *work) (int64, error) {
+	if !t.cfg.rowTables().bySchema() {
+		return w.next.Offset, nil
+	}
+	// Numbers are taken at their longest, and a place is kept for the dead letters.
+	const rows = math.MaxInt32 * 1000
+	c := w.checkpoint
+	c.created, c.newest = 0, math.MaxInt64
+	c.streams = []buffered{{table: template(t.cfg.DeadLetters).fill(w.topic, ""), rows: rows}}
+	named := make(map[string]bool)
+	name := func(l *lane) {
+		id := l.stream.ID()
+		named[l.table], c.streams = true, append(c.streams, buffered{l.table, id, rows})
+		c.streams[0].id = strings.Repeat("x", max(len(id)+8, len(c.streams[0].id)))
+	}
+	for _, l := range w.touched {
+		if l.table != c.streams[0].table {
+			name(l)
+		}
+	}
+	slices.SortStableFunc(w.spans, func(a, b span) int { return cmp.Compare(a.sources[a.from].Offset, b.sources[b.from].Offset) })
+	for _, s := range w.spans {
+		if named[s.table.name] {
+			continue
+		}
+		l, err := t.lane(ctx, &w.outlet, s.table.name)
+		if err != nil {
+			return 0, err
+		}
+		if name(l); len(named) > 1 && len(c.String()) > t.cfg.OffsetMetadataBytes {
+			return s.sources[s.from].Offset, nil
+		}
+	}
+	return w.next.Offset, nil
+}
+
+// appendShared appends all partitions' rows together. They are visible at once, before any commit.
+func (t *term) appendShared(works []*work) error {
+	var all decoded
+	for _, w := range works {
+		all.spans, all.letters = append(all.spans, w.spans...), append(all.letters, w.letters...)
+	}
+	if err := t.send(t.ctx, t.shared, all); err != nil {
+		return err
+	}
+	for _, w := range works {
+		w.appended = w.next
+		w.tally.add(w.skipped)
+		if len(w.records) > 0 {
+			w.tally.saw(w.records[len(w.records)-1].Timestamp)
+		}
+	}
+	t.landed(t.shared.tally)
+	t.shared.tally, t.shared.touched = tally{}, nil
+	return nil
+}
+
+// send appends rows to their tables side by side, and then the dead letters, which by then
+// include the rows that the warehouse refused.
+func (t *term) send(ctx context.Context, to *outlet, d decoded) error {
+	loads := make(map[string]*load)
+	for _, s := range d.spans {
+		name := s.table.name
+		if loads[name] == nil {
+			l, err := t.touch(ctx, to, name)
+			if err != nil {
+				return err
+			}
+			loads[name] = &load{lane: l, appends: t.appends}
+		}
+		loads[name].spans = append(loads[name].spans, s)
+	}
+	all := slices.Collect(maps.Values(loads))
+	if err := parallel(ctx, len(all), all, func(ctx context.Context, l *load) error { return l.send(ctx) }); err != nil {
+		return err
+	}
+	for _, l := range all {
+		to.tally.add(l.tally)
+		d.letters = append(d.letters, l.rejected...)
+	}
+	for _, letters := range byTopic(d.letters) {
+		if err := t.sendLetters(ctx, to, letters); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func byTopic(letters []letter) map[string][]letter {
+	topics := make(map[string][]letter)
+	for _, l := range letters {
+		topics[l.Topic] = append(topics[l.Topic], l)
+	}
+	return topics
+}
+
+func (t *term) sendLetters(ctx context.Context, to *outlet, letters []letter) error {
+	p, err := t.tables.encodeLetters(ctx, letters)
+	if err != nil {
+		return err
+	}
+	defer p.free()
+	l, err := t.touch(ctx, to, p.table.name)
+	if err != nil {
+		return err
+	}
+	dead := &load{lane: l, appends: t.appends, spans: []span{p.whole()}, dead: true}
+	if err := dead.send(ctx); err != nil {
+		return err
+	}
+	to.tally.add(dead.tally)
+	return nil
+}
