@@ -38,8 +38,7 @@ func parseDecimal(s []byte) (d decimal, ok bool) {
 		}
 		d.point += exponent
 	}
-	d.trim()
-	return d, true
+	return d.trimmed(), true
 }
 
 func parseExponent(s []byte) (exponent int, ok bool) {
@@ -60,7 +59,7 @@ func parseExponent(s []byte) (exponent int, ok bool) {
 	return exponent, len(digits) > 0 && len(rest) == 0
 }
 
-func (d *decimal) trim() {
+func (d decimal) trimmed() decimal {
 	if d.tail = bytes.TrimRight(d.tail, "0"); d.head[0] == '0' {
 		significant := bytes.TrimLeft(d.tail, "0")
 		d.point -= 1 + len(d.tail) - len(significant)
@@ -68,6 +67,7 @@ func (d *decimal) trim() {
 	} else if len(d.tail) == 0 {
 		d.head = bytes.TrimRight(d.head, "0")
 	}
+	return d
 }
 
 func cutByte(s []byte, c byte) ([]byte, bool) {

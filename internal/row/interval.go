@@ -45,6 +45,17 @@ func parseInterval(text []byte) (v interval, ok bool) {
 	return v, abs(v.months) <= 10_000*12 && abs(v.days) <= 3_660_000 && abs(v.micros) <= 87_840_000*microsPerHour
 }
 
+// ParseInterval returns the three parts of an INTERVAL's text.
+func ParseInterval(text []byte) (months, days, micros int64, ok bool) {
+	v, ok := parseInterval(text)
+	return v.months, v.days, v.micros, ok
+}
+
+// AppendInterval appends the printed form of an INTERVAL.
+func AppendInterval(dst []byte, months, days, micros int64) []byte {
+	return interval{months, days, micros}.append(dst, canonicalFormat)
+}
+
 func abs(n int64) int64 { return max(n, -n) }
 
 // The two spellings of an interval. Their arguments are the sign of the months, years, months,

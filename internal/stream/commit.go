@@ -108,7 +108,7 @@ func (t *term) commit(commitments []commitment) error {
 	request.MemberID = t.member
 	t.mu.Unlock()
 	_, err = backoff.Retry(t.ctx, func() (none struct{}, _ error) {
-		// The generation is read before the term's health. lossHook ends the term before the client
+		// The generation is read before the term's health. onLost ends the term before the client
 		// rejoins, so a generation from after a loss of partitions is never used.
 		_, request.Generation = t.client.GroupMetadata()
 		if t.ctx.Err() != nil {

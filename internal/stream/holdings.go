@@ -20,7 +20,9 @@ type statement struct {
 
 func (s statement) empty() bool { return s.sql == "" }
 
-func (s statement) within(before, after string) statement { return statement{before + s.sql + after, s.args} }
+func (s statement) within(before, after string) statement {
+	return statement{before + s.sql + after, s.args}
+}
 
 func (s statement) then(sql string, next statement) statement {
 	return statement{s.sql + sql + next.sql, slices.Concat(s.args, next.args)}

@@ -35,7 +35,9 @@ type dismissal struct {
 }
 
 func (d dismissals) has(at position) bool {
-	return slices.ContainsFunc(d, func(s dismissal) bool { return s.Partition == at.partition && at.offset >= s.First && at.offset <= s.Last })
+	return slices.ContainsFunc(d, func(s dismissal) bool {
+		return s.Partition == at.partition && at.offset >= s.First && at.offset <= s.Last
+	})
 }
 
 func dismissalUnit(topic string) string { return "dismissed " + topic }

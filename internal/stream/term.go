@@ -116,8 +116,7 @@ func (t *term) options(extents []extent) []kgo.Opt {
 		kgo.BlockRebalanceOnPoll(),
 		kgo.OnPartitionsCallbackBlocked(func(context.Context, *kgo.Client) { t.rebalancing.Store(true) }),
 		kgo.OnOffsetsFetched(t.onOffsetsFetched), kgo.AdjustFetchOffsetsFn(t.onAssigned),
-		kgo.OnPartitionsRevoked(t.onRevoked), kgo.WithHooks(lossHook{t}),
-		kgo.OnPartitionsLost(func(context.Context, *kgo.Client, map[string][]int32) {}),
+		kgo.OnPartitionsRevoked(t.onRevoked), kgo.OnPartitionsLost(t.onLost), kgo.WithHooks(groupErrors{t}),
 	}
 	if t.cfg.pattern != nil {
 		return append(options, kgo.ConsumeRegex(), kgo.ConsumeTopics(t.cfg.pattern.String()))
@@ -125,12 +124,18 @@ func (t *term) options(extents []extent) []kgo.Opt {
 	return append(options, kgo.ConsumeTopics(t.cfg.topics...))
 }
 
-// lossHook ends the term when its partitions are lost. The client calls it before it joins again,
-// so no commit can borrow the membership that comes next.
-type lossHook struct{ *term }
+// onLost ends the term before the client joins again, so that no commit can borrow the membership that comes next.
+func (t *term) onLost(_ context.Context, _ *kgo.Client, lost map[string][]int32) {
+	if len(lost) > 0 {
+		t.fail(t.kafka.explain("stay in the group "+t.kafka.group, errors.New("the partitions were lost")))
+	}
+}
 
-func (h lossHook) OnGroupManageError(err error) {
-	h.fail(h.kafka.explain("stay in the group "+h.kafka.group, err))
+// groupErrors ends the term with the reason, if it cannot join the group.
+type groupErrors struct{ *term }
+
+func (h groupErrors) OnGroupManageError(err error) {
+	h.fail(h.kafka.explain("join the group "+h.kafka.group, err))
 }
 
 func (t *term) consume(stop context.Context) (err error) {

@@ -246,4 +246,3 @@ func describeOffsets(id partitionID, first, last int64) string {
 	}
 	return fmt.Sprintf("%s offsets %d to %d", id, first, last)
 }
-

@@ -102,7 +102,7 @@ func (t *Target) ensure(ctx context.Context, state *State, columns []row.Column,
 	table.Columns = columns
 	if !t.DryRun {
 		spec := t.Spec
-		spec.Columns = columns
+		spec.Columns, spec.Relax = columns, t.Relaxed && state.Grows
 		var err error
 		if table, err = t.env.Warehouse.Ensure(ctx, spec); err != nil {
 			return fmt.Errorf("set up table %s: %w", spec.Name, err)

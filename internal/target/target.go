@@ -177,4 +177,3 @@ func (s *State) Kept(now time.Time) int64 {
 	}
 	return time.Date(year, month, day, hour, 0, 0, 0, time.UTC).UnixMicro()
 }
-

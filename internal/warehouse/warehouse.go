@@ -69,10 +69,12 @@ type Stream interface {
 	Close() error
 }
 
-// Spec is a table as a pipeline wants it. Only Columns and View apply to one that exists.
+// Spec is a table as a pipeline wants it. Only Columns, Relax and View apply to one that exists.
 type Spec struct {
 	Name    string
 	Columns []row.Column
+	// Relax makes the top-level REQUIRED columns of a table that exists NULLABLE.
+	Relax bool
 	// Kind is the kind of job that writes the table, kept as its label.
 	Kind         string
 	Partitioning Partitioning
