@@ -100,9 +100,11 @@ func (d *decoder) value(s *step) row.Cause {
 	case opNull:
 		return ""
 	case opString:
-		return d.PutScalar(s.column, row.Text(d.take(d.long())))
+		return typed.Misfit(d.PutText(s.column, d.take(d.long())))
 	case opLong:
-		return d.PutScalar(s.column, row.Int(d.long()))
+		return typed.Misfit(d.PutInt(s.column, d.long()))
+	case opDouble:
+		return typed.Misfit(d.PutFloat(s.column, d.double()))
 	case opScalar:
 		return d.PutScalar(s.column, d.scalar(s.node))
 	case opJSON:

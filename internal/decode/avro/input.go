@@ -38,6 +38,11 @@ func (in *input) finish() {
 
 // long reads a zigzag varint.
 func (in *input) long() int64 {
+	if pos := in.pos; uint(pos) < uint(len(in.data)) && in.data[pos] < 0x80 {
+		in.pos++
+		u := int64(in.data[pos])
+		return u>>1 ^ -(u & 1)
+	}
 	var u uint64
 	for pos, shift := in.pos, uint(0); uint(pos) < uint(len(in.data)); pos, shift = pos+1, shift+7 {
 		c := in.data[pos]

@@ -12,6 +12,7 @@ const (
 	opNull     op = iota // nothing to read or write
 	opString             // opScalar, for a string and a STRING column
 	opLong               // opScalar, for an int or a long
+	opDouble             // opScalar, for a double
 	opScalar             // hand it to the column
 	opJSON               // render it for the column
 	opUnion              // read the branch, and take its step
@@ -91,6 +92,8 @@ func compileValue(n *node, column *row.Field, at typed.Path) step {
 		s.op = opString
 	case n.kind == kindLong:
 		s.op = opLong
+	case n.kind == kindDouble:
+		s.op = opDouble
 	case n.kind != kindRecord && n.item == nil:
 		s.op = opScalar
 	}

@@ -1,6 +1,7 @@
 package protobuf
 
 import (
+	"math"
 	"slices"
 
 	"github.com/bqferry/bqferry/internal/decode"
@@ -71,10 +72,15 @@ func (d *decoder) fields(p *plan, data []byte) {
 	x := d.index(p.message, data)
 	for i := range p.steps {
 		s := &p.steps[i]
-		if x.slots[i].count == 0 && !s.always {
-			continue
+		var misfit row.Cause
+		switch {
+		case x.slots[i].count == 0 && !s.always:
+		case s.plain:
+			misfit = d.value(s, x.last(i))
+		default:
+			misfit = d.field(&x, s)
 		}
-		if misfit := d.field(&x, s); misfit != "" && d.Fault == nil {
+		if misfit != "" && d.Fault == nil {
 			d.render(&x, s)
 			d.RescueJSON(s.path, misfit)
 		}
@@ -95,8 +101,6 @@ func (d *decoder) render(x *indexed, s *step) {
 // field takes a step. If the field does not fit it says why, having written nothing.
 func (d *decoder) field(x *indexed, s *step) (misfit row.Cause) {
 	switch {
-	case s.op == opScalar && !s.field.repeated:
-		return d.PutScalar(s.column, d.scalar(s.field, x.last(s.field.index)))
 	case s.op == opNoColumn:
 		return row.NewField
 	case s.op == opMisfit, d.Has(s.column): // another field's name may differ only in case
@@ -117,8 +121,14 @@ func (d *decoder) field(x *indexed, s *step) (misfit row.Cause) {
 // value writes a single value, or one element of a list.
 func (d *decoder) value(s *step, r raw) row.Cause {
 	switch s.op {
+	case opString:
+		return typed.Misfit(d.PutText(s.column, r.bytes))
+	case opInt64:
+		return typed.Misfit(d.PutInt(s.column, int64(r.number)))
+	case opDouble:
+		return typed.Misfit(d.PutFloat(s.column, math.Float64frombits(r.number)))
 	case opNumber:
-		return d.PutScalar(s.column, row.Int(int64(int32(r.number))))
+		return typed.Misfit(d.PutInt(s.column, int64(int32(r.number))))
 	case opKnown:
 		if v, ok := d.knownValue(s.field.message, r.bytes); ok {
 			return d.PutScalar(s.column, v)

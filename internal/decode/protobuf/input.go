@@ -116,10 +116,21 @@ func (in *input) index(m *message, data []byte) indexed {
 	clear(x.slots)
 	in.Spend(len(m.fields))
 	for pos := 0; pos < len(data) && in.Fault == nil; {
-		field, wire, at := tag(data, pos)
-		number, start, size, end := in.read(data, at, field, wire)
-		if in.Fault != nil {
-			break
+		var field protowire.Number
+		var wire protowire.Type
+		var number uint64
+		var start, size, end int
+		// Most fields have a tag of one byte, and then a number or a length of one byte.
+		if short := pos+1 < len(data) && data[pos]|data[pos+1] < 0x80 && data[pos] >= 8; short && data[pos]&7 == byte(protowire.VarintType) {
+			field, wire, number, end = protowire.Number(data[pos]>>3), protowire.VarintType, uint64(data[pos+1]), pos+2
+		} else if short && data[pos]&7 == byte(protowire.BytesType) && pos+2+int(data[pos+1]) <= len(data) {
+			field, wire, start, size = protowire.Number(data[pos]>>3), protowire.BytesType, pos+2, int(data[pos+1])
+			end = start + size
+		} else {
+			field, wire, end = tag(data, pos)
+			if number, start, size, end = in.read(data, end, field, wire); in.Fault != nil {
+				break
+			}
 		}
 		if f := m.field(field, wire); f == nil {
 			x.unknown = true

@@ -12,6 +12,9 @@ type op uint8
 
 const (
 	opScalar   op = iota // hand it to the column
+	opString             // opScalar, for a string and a STRING column
+	opInt64              // opScalar, for an int64
+	opDouble             // opScalar, for a double
 	opNumber             // hand an enum's number to the column
 	opKnown              // hand over the value that a well-known type stands for
 	opRecord             // follow the nested plan
@@ -33,6 +36,8 @@ type step struct {
 	op op
 	// always is true if the column gets a value even when the field is absent.
 	always bool
+	// plain is true of one scalar bound for one column.
+	plain  bool
 	field  *field
 	column *row.Field
 	nested *plan
@@ -50,6 +55,7 @@ func compile(m *message, table *row.Schema, at typed.Path) *plan {
 			s.nested = compile(f.message, s.column.Record, s.path)
 		}
 		s.always = f.implicit && s.op != opNoColumn || s.op == opAllJSON
+		s.plain = !f.repeated && s.op <= opNumber
 		p.steps = append(p.steps, s)
 	}
 	return p
@@ -67,6 +73,12 @@ func chooseOp(f *field, column *row.Field) op {
 		return opJSON
 	case f.kind == protoreflect.EnumKind && column.Type == row.Int64:
 		return opNumber
+	case f.kind == protoreflect.StringKind && column.Type == row.String:
+		return opString
+	case f.kind == protoreflect.Int64Kind:
+		return opInt64
+	case f.kind == protoreflect.DoubleKind:
+		return opDouble
 	case f.message == nil:
 		return opScalar
 	case column.Type == row.Record:

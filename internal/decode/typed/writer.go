@@ -115,7 +115,12 @@ func (w *Writer) PutScalar(f *row.Field, v row.Value) row.Cause {
 	if f.Type == row.Bytes && v.Kind == row.KindText {
 		v.Kind = row.KindBytes
 	}
-	if w.Put(f, v) {
+	return Misfit(w.Put(f, v))
+}
+
+// Misfit returns the cause of a Put that failed, or else "".
+func Misfit(fits bool) row.Cause {
+	if fits {
 		return ""
 	}
 	return row.TypeMismatch
