@@ -202,7 +202,7 @@ func TestEncodingsThatGoavroDoesNotWrite(t *testing.T) {
 }
 
 var order = record("Order", "id", `"long"`, "name", `"string"`, "note", `["null","string"]`, "ok", `"boolean"`,
-	"at", logical("long", "timestamp-millis"), "sum", fixed("Sum", 16, ""),
+	"at", logical("long", "timestamp-millis"), "sum", fixed("Sum", 16, `,"logicalType":"decimal","precision":20,"scale":2`),
 	"state", `{"type":"enum","name":"E","symbols":["A","B"]}`, "tags", mapOf(`"string"`), "grid", array(array(`"int"`)),
 	"items", array(record("Item", "sku", `"string"`, "price", `"double"`)), "either", `["int","float"]`, "next", `["null","Order"]`)
 
