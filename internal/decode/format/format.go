@@ -12,6 +12,7 @@ import (
 	"github.com/bqferry/bqferry/internal/decode/avro"
 	"github.com/bqferry/bqferry/internal/decode/protobuf"
 	"github.com/bqferry/bqferry/internal/decode/registry"
+	"github.com/bqferry/bqferry/internal/decode/typed"
 	"github.com/bqferry/bqferry/internal/row"
 )
 
@@ -93,6 +94,15 @@ type titledJSON struct {
 }
 
 func (j *titledJSON) Name() string { return j.title }
+
+// Decode takes a prefix with nothing after it for a message that was cut off, not for a blank one.
+func (j *titledJSON) Decode(b *row.Builder, body []byte) error {
+	err := j.JSON.Decode(b, body)
+	if errors.Is(err, decode.ErrBlank) {
+		return typed.Undecodable("the message has a schema id and no body")
+	}
+	return err
+}
 
 func (r *resolver) Resolve(ctx context.Context, value, header []byte) (d decode.Decoder, body []byte, err error) {
 	var id registry.ID

@@ -116,6 +116,7 @@ func TestRegistry(t *testing.T) {
 		{prefix(5, 1, 0), "\x08\x01", `a.Z.In {"ok":true}`},
 		{prefix(6), `{"x":1}`, `Click {"x":"1"}`},
 		{prefix(6), `{"x":`, `Click dead: invalid_json`},
+		{prefix(6), "", "Click " + undecodable},
 		{prefix(1), "", "com.acme.Order " + undecodable},
 		{prefix(5, 9), "", undecodable},
 		{prefix(5) + "\xfe\xff\xff\xff\x0f", "", undecodable},
