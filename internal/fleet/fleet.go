@@ -17,6 +17,7 @@ import (
 // Entry is a pipeline that is yet to be made.
 type Entry struct {
 	Name string
+	Kind pipeline.Kind
 	// AdHoc marks a pipeline of `load`, which sends no alerts, and whose state is kept apart from
 	// that of a configured one of the same name.
 	AdHoc bool

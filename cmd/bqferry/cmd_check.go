@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bqferry/bqferry/internal/console"
+	"github.com/bqferry/bqferry/internal/fleet"
+	"github.com/bqferry/bqferry/internal/pipeline"
+	"github.com/bqferry/bqferry/internal/secret"
+)
+
+func (a *app) checkCommand() *cobra.Command {
+	var offline bool
+	cmd := &cobra.Command{
+		Use:   "check [NAME...]",
+		Short: "Validate the config, and try every connection and permission",
+		Long: `Check tries each pipeline's source, bucket and table, and names what is missing. It changes no
+data. It exits with 2 if the config is wrong, and with 1 if a check fails.`,
+		ValidArgsFunction: a.completeNames,
+		RunE: a.action(func(ctx context.Context, names []string) error {
+			s, err := a.configured(names)
+			if err != nil {
+				return err
+			}
+			checks := []pipeline.Check{{What: "valid, with " + console.Count(int64(len(s.entries)), "pipeline", "pipelines")}}
+			if offline {
+				a.report.Checks("config", checks)
+				return nil
+			}
+			ctx, cancel := context.WithTimeout(ctx, time.Minute)
+			defer cancel()
+			return s.withFleet(ctx, toLook, func(f *fleet.Fleet) error {
+				checks = append(checks, checkSecret(ctx, "server.auth.token", s.config.Server.Auth.Token)...)
+				checks = append(checks, checkSecret(ctx, "alerts.webhook", s.config.Alerts.Webhook)...)
+				ok := a.report.Checks("config", checks)
+				err := askEach(s, f, func(m *fleet.Member) ([]pipeline.Check, error) { return m.Check(ctx), nil }, a.report.Checks)
+				if !ok {
+					return exitFailed
+				}
+				return err
+			})
+		}),
+	}
+	cmd.Flags().BoolVar(&offline, "offline", false, "only validate the config")
+	return cmd
+}
+
+func checkSecret(ctx context.Context, key string, value secret.Secret) []pipeline.Check {
+	if value.IsZero() {
+		return nil
+	}
+	check := pipeline.Check{What: "read " + key}
+	if _, err := value.Read(ctx); err != nil {
+		check.Problem = err.Error()
+	}
+	return []pipeline.Check{check}
+}

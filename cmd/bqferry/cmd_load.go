@@ -1,0 +1,186 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/bqferry/bqferry/internal/adhoc"
+	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/config"
+	"github.com/bqferry/bqferry/internal/fleet"
+	"github.com/bqferry/bqferry/internal/pipeline"
+)
+
+// keyFlag is a flag that sets the config key of its name.
+type keyFlag struct{ name, kind, usage string }
+
+var keyFlags = []keyFlag{
+	{"schema", "string", "a BigQuery JSON schema `file` to create the table from"},
+	{"evolve", "bool", "add columns for new fields (default true); --evolve=false rescues them instead"},
+	{"format", "string", "the source's `format`: json, avro or confluent for a topic; json, parquet, orc, avro or csv for files"},
+	{"partition-by", "string", "streams and lakes: the `column` to partition a new table by"},
+	{"cluster-by", "list", "`columns` to cluster a new table by"},
+	{"partition-expiration-days", "string", "how many `days` a new table keeps a partition"},
+	{"require-partition-filter", "bool", "make queries of a new table name their partitions"},
+	{"timezone", "string", "the time `zone` of folder names and of --date"},
+	{"group", "string", "streams: the consumer group's `name`"},
+	{"start", "string", "`where` to begin: earliest, a date or, for a stream, latest or a timestamp"},
+	{"keep-key", "bool", "streams: keep each message's key, as _key"},
+	{"latest-by-key", "bool", "streams: make TABLE a view of each key's newest message"},
+	{"delivery", "string", "streams: the `guarantee`, exactly_once or at_least_once"},
+	{"flush-interval", "string", "streams: the longest `time` that rows wait to become visible"},
+	{"schema-file", "string", "streams: the .avsc or .proto `file` of the messages"},
+	{"layout", "string", "lakes: the folders' `pattern`, such as dt={yyyy}-{MM}-{dd}"},
+	{"mode", "string", "tables: the `mode`, replace or append"},
+	{"partition-field", "list", "tables: the path's `keys` that name a partition"},
+}
+
+func (a *app) loadCommand() *cobra.Command {
+	options := runOptions{order: fleet.Order{By: fleet.ByCommand}}
+	cmd := &cobra.Command{
+		Use:   "load SOURCE TABLE",
+		Short: "Load a topic, NDJSON or Parquet into a table, with no config",
+		Long: `Load runs one job. SOURCE decides which:
+
+  kafka://HOST:PORT/TOPIC             a stream, read until it has caught up
+  NDJSON: a file, folder or bucket    a lake: TABLE is a view over TABLE_history
+  Parquet: a file, folder or bucket   a Hive table, with all of its partitions
+
+Loading again takes only what is new or changed. If there is a config, its warehouse and bucket
+are used. Afterwards status, verify, errors and offsets know the pipeline as TABLE.
+
+` + exitCodesHelp,
+		Example: `  bqferry load events.ndjson.gz raw.events --column ts=TIMESTAMP_MILLIS
+  bqferry load kafka://localhost:9092/orders raw.orders
+  bqferry load s3://lake/mart/daily_sales mart.daily_sales --warehouse bigquery://acme --bucket gs://acme-bqferry`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 2 {
+				return usagef("load takes one SOURCE and one TABLE, as in `bqferry load events.ndjson raw.events`; for several files, give their folder")
+			}
+			return nil
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringArray("column", nil, "the type of a new column, as `NAME=TYPE`; may be repeated")
+	for _, f := range keyFlags {
+		switch f.kind {
+		case "bool":
+			flags.Bool(f.name, false, f.usage)
+		case "list":
+			flags.StringSlice(f.name, nil, f.usage)
+		default:
+			flags.String(f.name, "", f.usage)
+		}
+	}
+	flags.String("registry", "", "streams: the schema registry's `URL`")
+	flags.StringArray("set", nil, "any other key of the config, as `KEY=VALUE`, such as tls.ca=ca.pem; may be repeated")
+	options.addFlags(flags)
+	cmd.RunE = a.action(func(ctx context.Context, args []string) error {
+		s, err := a.settings()
+		if err != nil {
+			return err
+		}
+		l, err := describeLoad(ctx, args[0], args[1], flags)
+		if err != nil {
+			return err
+		}
+		entry, err := s.config.AdHoc(l.Kind, l.Keys, l.Dir)
+		if err != nil {
+			return err
+		}
+		s.entries = []fleet.Entry{entry}
+		results, err := s.run(ctx, options)
+		if err == nil && !options.order.DryRun && (results[0].Read > 0 || results[0].Outcome == pipeline.Unchanged) {
+			s.remember(ctx, l)
+		}
+		return options.exit(results, err)
+	})
+	return cmd
+}
+
+func describeLoad(ctx context.Context, source, table string, flags *pflag.FlagSet) (l adhoc.Load, err error) {
+	if l, err = describeSource(ctx, source, flags); err != nil {
+		return l, err
+	}
+	if l.Dir, err = os.Getwd(); err != nil {
+		return l, err
+	}
+	l.Set("table", table)
+	set := func(flag, key string, value any) {
+		if outer, _, _ := strings.Cut(key, "."); flag != "set" && !slices.Contains(config.Keys(l.Kind), outer) {
+			err = cmp.Or(err, usagef("--%s does not apply, since this source loads as a %s", flag, l.Kind))
+		}
+		l.Set(key, value)
+	}
+	flags.Visit(func(f *pflag.Flag) {
+		list, isList := f.Value.(pflag.SliceValue)
+		switch key := strings.ReplaceAll(f.Name, "-", "_"); {
+		case f.Name == "column" || f.Name == "set":
+			for _, pair := range list.GetSlice() {
+				name, value, ok := strings.Cut(pair, "=")
+				if !ok {
+					form, _ := pflag.UnquoteUsage(f)
+					err = cmp.Or(err, usagef("--%s takes %s", f.Name, form))
+				}
+				set(f.Name, map[string]string{"column": "columns."}[f.Name]+name, value)
+			}
+		case f.Name == "registry":
+			set(f.Name, "registry.url", f.Value.String())
+		case f.Name == "format" && l.Kind == pipeline.Lake: // it has chosen the lake
+		case !slices.ContainsFunc(keyFlags, func(k keyFlag) bool { return k.name == f.Name }):
+		case isList:
+			set(f.Name, key, list.GetSlice())
+		default:
+			set(f.Name, key, f.Value.String())
+		}
+	})
+	return l, err
+}
+
+func describeSource(ctx context.Context, source string, flags *pflag.FlagSet) (adhoc.Load, error) {
+	if adhoc.IsKafka(source) {
+		l, err := adhoc.Topic(source)
+		if err != nil {
+			return l, usageError{err}
+		}
+		return l, nil
+	}
+	l := adhoc.Load{Kind: pipeline.Table, Keys: map[string]any{"source": source}}
+	dir, _ := os.Getwd() // the caller reports any error
+	location, err := bucket.Parse(source, dir)
+	if err != nil {
+		return l, usagef("SOURCE: %w", err)
+	}
+	switch format := strings.ToLower(flags.Lookup("format").Value.String()); {
+	case flags.Changed("partition-field"):
+	case format == "json" || format == "ndjson" || format == "jsonl":
+		l.Kind = pipeline.Lake
+	case format == "":
+		found, err := adhoc.KindOfFiles(ctx, location)
+		if err != nil {
+			return l, fmt.Errorf("look at %s: %w", location, err)
+		}
+		if found != "" || !flags.Changed("mode") {
+			l.Kind = cmp.Or(found, pipeline.Lake)
+		}
+	}
+	return l, nil
+}
+
+func (s *session) remember(ctx context.Context, l adhoc.Load) {
+	b, err := s.bucket(ctx)
+	if b != nil {
+		err = adhoc.Remember(ctx, b, l)
+	}
+	if err != nil && ctx.Err() == nil {
+		s.log.Warn("could not note this load for later commands; no data is affected", "error", err)
+	}
+}

@@ -1,0 +1,199 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/bqferry/bqferry/internal/adhoc"
+	"github.com/bqferry/bqferry/internal/alert"
+	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/config"
+	"github.com/bqferry/bqferry/internal/fleet"
+	"github.com/bqferry/bqferry/internal/pipeline"
+	"github.com/bqferry/bqferry/internal/state"
+)
+
+// session is a config and the pipelines that a command is about.
+type session struct {
+	*app
+	config  *config.Config
+	entries []fleet.Entry
+	// missing says why there is no config file.
+	missing error
+}
+
+// settings reads the config. The default file need not exist.
+func (a *app) settings() (*session, error) {
+	s := &session{app: a}
+	var err error
+	s.config, err = config.Load(cmp.Or(a.configPath, config.DefaultPath), a.overrides)
+	if a.configPath == "" && errors.Is(err, fs.ErrNotExist) && !exists(config.DefaultPath) {
+		s.missing = usagef("there is no %s here; write one with `bqferry init`, or name one with --config", config.DefaultPath)
+		if exists("bqferry.yml") { // going on with the defaults would use the wrong warehouse
+			return nil, usagef("found bqferry.yml; rename it to %s, or name it with --config", config.DefaultPath)
+		}
+		s.config, err = config.Parse("", nil, a.overrides)
+	}
+	return s, err
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// configured returns a session of the config's pipelines of these names, or of all of them.
+func (a *app) configured(names []string) (*session, error) {
+	s, err := a.settings()
+	if err != nil || s.missing != nil {
+		return nil, cmp.Or(err, s.missing)
+	}
+	if s.entries, err = s.config.Pipelines(); err != nil {
+		return nil, err
+	}
+	return s, s.keep(names)
+}
+
+// known is configured for the commands that also know the tables that `load` has made.
+func (a *app) known(ctx context.Context, names []string) (*session, error) {
+	s, err := a.settings()
+	if err != nil {
+		return nil, err
+	}
+	if s.entries, err = s.config.Pipelines(); err != nil {
+		return nil, err
+	}
+	if len(s.entries) == 0 || slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(s.names(), name) }) {
+		if err := s.recallLoads(ctx, names); err != nil {
+			return nil, err
+		}
+	}
+	return s, cmp.Or(s.needPipelines(), s.keep(names))
+}
+
+func (s *session) recallLoads(ctx context.Context, names []string) error {
+	b, err := s.bucket(ctx)
+	if b == nil {
+		return err
+	}
+	loads, err := adhoc.Recall(ctx, b)
+	for _, l := range loads {
+		entry, err := s.config.AdHoc(l.Kind, l.Keys, l.Dir)
+		switch {
+		case slices.Contains(s.names(), l.Table()):
+		case err == nil:
+			s.entries = append(s.entries, entry)
+		case len(names) == 0 || slices.Contains(names, l.Table()):
+			return fmt.Errorf("the options of the last load into %s: %w", l.Table(), err)
+		}
+	}
+	return err
+}
+
+func (s *session) needPipelines() error {
+	if len(s.entries) > 0 {
+		return nil
+	}
+	return cmp.Or(s.missing, usagef("the config has no pipelines; add one under streams, lakes or tables"))
+}
+
+func (s *session) names() (names []string) {
+	for _, entry := range s.entries {
+		names = append(names, entry.Name)
+	}
+	return names
+}
+
+func (s *session) keep(names []string) error {
+	all := s.names()
+	for _, name := range names {
+		if !slices.Contains(all, name) {
+			if err := s.needPipelines(); err != nil {
+				return err
+			}
+			return usagef("there is no pipeline named %q; the nearest is %q", name, config.Nearest(name, all))
+		}
+	}
+	if len(names) > 0 {
+		s.entries = slices.DeleteFunc(s.entries, func(e fleet.Entry) bool { return !slices.Contains(names, e.Name) })
+	}
+	return nil
+}
+
+// completeNames offers the config's pipelines to the shell.
+func (a *app) completeNames(cmd *cobra.Command, given []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	_ = readEnvironment(cmd.Flags()) // whatever is wrong, the command itself will say
+	s, err := a.configured(nil)
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	return slices.DeleteFunc(s.names(), func(name string) bool {
+		return !strings.HasPrefix(name, prefix) || slices.Contains(given, name)
+	}), cobra.ShellCompDirectiveNoFileComp
+}
+
+// bucket returns nil if there is none.
+func (s *session) bucket(ctx context.Context) (*bucket.Bucket, error) {
+	if s.config.Bucket == "" {
+		return nil, nil
+	}
+	return bucket.OpenURL(context.WithoutCancel(ctx), s.config.Bucket)
+}
+
+// withFleet opens the warehouse and the pipelines for the length of do.
+func (s *session) withFleet(ctx context.Context, need access, do func(*fleet.Fleet) error) (err error) {
+	w, err := openWarehouse(ctx, s.config, need)
+	if err != nil {
+		return err
+	}
+	defer func() { err = cmp.Or(err, w.Close()) }()
+	options := fleet.Options{Env: pipeline.Env{
+		Warehouse: w.Warehouse, Bucket: s.config.Bucket, Jobs: semaphore.NewWeighted(int64(s.config.MaxJobs)), Log: s.log,
+	}}
+	b, err := s.bucket(ctx)
+	if err != nil {
+		return err
+	}
+	options.State = state.NewStore(b)
+	if webhook := s.config.Alerts.Webhook; !webhook.IsZero() {
+		options.Webhook = &alert.Webhook{URL: webhook.Read}
+	}
+	if s.bars != nil {
+		options.Progress = s.bars.Set
+	}
+	f, err := fleet.New(s.entries, options)
+	if err != nil {
+		return err
+	}
+	defer func() { err = cmp.Or(err, f.Close()) }()
+	return do(f)
+}
+
+// askEach asks all pipelines at once, and prints their answers in the config's order. show reports
+// whether an answer is good.
+func askEach[T any](s *session, f *fleet.Fleet, ask func(*fleet.Member) (T, error), show func(name string, answer T) bool) error {
+	type reply struct {
+		answer T
+		err    error
+	}
+	var outcome error
+	for i, r := range fleet.Each(f, func(m *fleet.Member) (r reply) { r.answer, r.err = ask(m); return r }) {
+		name := f.Members()[i].Info.Name
+		if r.err != nil {
+			s.report.Failure(name, r.err)
+		}
+		if r.err != nil || !show(name, r.answer) {
+			outcome = exitFailed
+		}
+	}
+	return outcome
+}

@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/bqferry/bqferry/internal/bigquery"
+	"github.com/bqferry/bqferry/internal/config"
+	"github.com/bqferry/bqferry/internal/duckdb"
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+// access is what a command needs of a DuckDB file, which only one process can hold.
+type access uint8
+
+const (
+	// toWrite holds the file, and lets other commands read it through a socket.
+	toWrite access = iota
+	// toQuery holds the file, or goes through the process that does.
+	toQuery
+	// toLook is toQuery, but an empty stand-in serves for a file that does not exist.
+	toLook
+)
+
+// openedWarehouse is a warehouse, and what else must be undone with it.
+type openedWarehouse struct {
+	warehouse.Warehouse
+	Close func() error
+}
+
+func openWarehouse(ctx context.Context, c *config.Config, need access) (openedWarehouse, error) {
+	if c.IsBigQuery() {
+		w, err := bigquery.Open(ctx, c.Warehouse)
+		if err != nil {
+			return openedWarehouse{}, c.Fault("warehouse", err)
+		}
+		return openedWarehouse{w, w.Close}, nil
+	}
+	if need == toLook && !exists(c.Warehouse) {
+		return openStandIn(ctx)
+	}
+	// A holder that does not share the file is a short command, so it is worth a short wait.
+	return backoff.Retry(ctx, func() (openedWarehouse, error) { return openDuckDB(ctx, c.Warehouse, need) },
+		backoff.WithBackOff(backoff.NewConstantBackOff(100*time.Millisecond)), backoff.WithMaxElapsedTime(3*time.Second))
+}
+
+func openDuckDB(ctx context.Context, path string, need access) (none openedWarehouse, _ error) {
+	w, err := duckdb.Open(ctx, path)
+	switch {
+	case errors.Is(err, duckdb.ErrHeld):
+		remote, dialErr := duckdb.Dial(ctx, path)
+		if dialErr != nil {
+			return none, err
+		}
+		if need == toWrite {
+			return none, backoff.Permanent(fmt.Errorf("%w. If it is `bqferry serve`, its status page and API can run, backfill, retry and dismiss", err))
+		}
+		return openedWarehouse{remote, remote.Close}, nil
+	case err != nil:
+		return none, backoff.Permanent(err)
+	case need != toWrite:
+		return openedWarehouse{w, w.Close}, nil
+	}
+	// Some file systems have no sockets. Loading works without one, and readers then say that the file is held.
+	if socket, err := duckdb.Share(w, path); err == nil {
+		return openedWarehouse{w, func() error { return errors.Join(socket.Close(), w.Close()) }}, nil
+	}
+	return openedWarehouse{w, w.Close}, nil
+}
+
+func openStandIn(ctx context.Context) (openedWarehouse, error) {
+	dir, err := os.MkdirTemp("", "bqferry-")
+	if err != nil {
+		return openedWarehouse{}, err
+	}
+	w, err := duckdb.Open(ctx, filepath.Join(dir, "empty.duckdb"))
+	if err != nil {
+		return openedWarehouse{}, errors.Join(err, os.RemoveAll(dir))
+	}
+	return openedWarehouse{w, func() error { return errors.Join(w.Close(), os.RemoveAll(dir)) }}, nil
+}

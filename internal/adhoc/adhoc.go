@@ -1,0 +1,95 @@
+// Package adhoc describes the pipeline of a `load`, and remembers it, so that `status`, `errors`,
+// `verify` and `offsets` know it by its table although no config names it.
+package adhoc
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/url"
+	"strings"
+
+	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/pipeline"
+)
+
+const (
+	formatVersion = 1
+	folder        = "state/loads"
+)
+
+// Load is the pipeline of one `load`. Its JSON form is a stored format.
+type Load struct {
+	Version int           `json:"version"`
+	Kind    pipeline.Kind `json:"kind"`
+	// Keys are those that a config would have.
+	Keys map[string]any `json:"keys"`
+	// Dir is what relative paths start from.
+	Dir string `json:"dir"`
+}
+
+// Table returns the table that is loaded, which is also the pipeline's name.
+func (l Load) Table() string { return fmt.Sprint(l.Keys["table"]) }
+
+// Set gives a dotted key a value.
+func (l Load) Set(key string, value any) {
+	keys := l.Keys
+	for {
+		outer, inner, nested := strings.Cut(key, ".")
+		if !nested {
+			keys[key] = value
+			return
+		}
+		below, ok := keys[outer].(map[string]any)
+		if !ok {
+			below = map[string]any{}
+			keys[outer] = below
+		}
+		if keys, key = below, inner; outer == "columns" { // a column's path has dots of its own
+			keys[key] = value
+			return
+		}
+	}
+}
+
+// Remember stores a load, in place of any earlier one into its table. One with a login is left
+// out, since that may hold a secret.
+func Remember(ctx context.Context, b *bucket.Bucket, l Load) error {
+	registry, _ := l.Keys["registry"].(map[string]any)
+	if l.Keys["auth"] != nil || l.Keys["tls"] != nil || len(registry) > 1 || strings.ContainsAny(fmt.Sprint(registry["url"]), "@?") {
+		return nil
+	}
+	l.Version, l.Keys = formatVersion, maps.Clone(l.Keys)
+	if l.Kind == pipeline.Lake {
+		delete(l.Keys, "source") // the ledger knows every source that has fed the table
+	}
+	data, err := json.Marshal(l)
+	if err != nil {
+		return err
+	}
+	return b.WriteAll(ctx, folder+"/"+url.QueryEscape(l.Table())+".json", data, bucket.WriteOptions{})
+}
+
+// Recall returns the loads that are remembered.
+func Recall(ctx context.Context, b *bucket.Bucket) (loads []Load, err error) {
+	objects, err := b.List(ctx, folder)
+	if err != nil {
+		return nil, err
+	}
+	for _, object := range objects {
+		data, err := b.ReadAll(ctx, object.Key)
+		if err != nil {
+			return nil, err
+		}
+		var l Load
+		damaged := json.Unmarshal(data, &l) != nil
+		if l.Version > formatVersion {
+			return nil, fmt.Errorf("%s was written by a newer bqferry; upgrade this one", b.URL(object.Key))
+		}
+		if !damaged && l.Version > 0 {
+			loads = append(loads, l)
+		}
+	}
+	return loads, nil
+}

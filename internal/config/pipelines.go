@@ -1,0 +1,186 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/bqferry/bqferry/internal/fleet"
+	"github.com/bqferry/bqferry/internal/pipeline"
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+// entry is one pipeline of the file, resolved.
+type entry struct {
+	job
+	kind pipeline.Kind
+	node *yaml.Node
+}
+
+// Pipelines returns the streams, lakes and tables, or all that is wrong with them.
+func (c *Config) Pipelines() ([]fleet.Entry, error) {
+	var entries []entry
+	var faults []error
+	for _, section := range []struct {
+		kind     pipeline.Kind
+		defaults *yaml.Node
+		nodes    []*yaml.Node
+	}{
+		{pipeline.Stream, c.Defaults.Streams, c.Streams},
+		{pipeline.Lake, c.Defaults.Lakes, c.Lakes},
+		{pipeline.Table, c.Defaults.Tables, c.Tables},
+	} {
+		// The defaults are tried alone, so that a fault in them is reported once.
+		defaults := cmp.Or(section.defaults, &yaml.Node{Kind: yaml.MappingNode})
+		if err := c.doc.decode(defaults, reflect.ValueOf(newJob(section.kind)).Elem(), "defaults."+string(section.kind)+"s"); err != nil {
+			faults = append(faults, err)
+			continue
+		}
+		for _, node := range section.nodes {
+			e, err := c.entry(section.kind, node, defaults)
+			if err == nil {
+				err = c.checkAgainst(e, entries)
+			}
+			if faults = append(faults, err); err == nil {
+				entries = append(entries, e)
+			}
+		}
+	}
+	if err := errors.Join(faults...); err != nil {
+		return nil, err
+	}
+	var list []fleet.Entry
+	for _, e := range entries {
+		list = append(list, e.forFleet())
+	}
+	return list, nil
+}
+
+func (e entry) forFleet() fleet.Entry {
+	return fleet.Entry{Name: e.options().Name, Kind: e.kind, StaleAfter: e.staleAfter(), New: e.open}
+}
+
+func (c *Config) entry(kind pipeline.Kind, node, defaults *yaml.Node) (e entry, err error) {
+	if node.Kind != yaml.MappingNode {
+		return e, c.doc.errorAt(node, "each %s is a dash and its keys, as in `- table: raw.orders`", kind)
+	}
+	if node, err = c.doc.merge(node, defaults); err != nil {
+		return e, err
+	}
+	e = entry{newJob(kind), kind, node}
+	if err := c.doc.decode(node, reflect.ValueOf(e.job).Elem(), ""); err != nil {
+		return e, err
+	}
+	if err := c.resolveJob(e, c.dir); err != nil {
+		return e, c.placed(node, err)
+	}
+	return e, nil
+}
+
+func (c *Config) resolveJob(e entry, dir string) error {
+	options := e.options()
+	options.Timezone = cmp.Or(options.Timezone, c.Timezone)
+	if err := e.Resolve(dir); err != nil {
+		return err
+	}
+	if name := options.Name; strings.HasPrefix(name, "-") || name == "." || name == ".." || len(name) > 200 {
+		return pipeline.BadKey("name", "must suit a command line and a URL: not starting with -, and of at most 200 bytes")
+	}
+	if e.kind != pipeline.Stream && c.Bucket == "" {
+		return fmt.Errorf("a %s needs a bucket for its ledger and for staging; give `bucket: gs://NAME` or --bucket", e.kind)
+	}
+	return nil
+}
+
+// merge returns a pipeline's keys together with its defaults. Its own key replaces the default
+// whole, except that the two lists of columns add up.
+func (d *document) merge(node, defaults *yaml.Node) (*yaml.Node, error) {
+	own, err := d.pairs(node)
+	if err != nil {
+		return nil, err
+	}
+	inherited, _ := d.pairs(defaults) // they have been decoded
+	merged := &yaml.Node{Kind: yaml.MappingNode, Line: node.Line}
+	for _, p := range withDefaults(own, inherited) {
+		if base, ok := find(inherited, "columns"); ok && p.key.Value == "columns" && p.value.Kind == yaml.MappingNode {
+			if p.value, err = d.merge(p.value, base.value); err != nil {
+				return nil, err
+			}
+		}
+		merged.Content = append(merged.Content, p.key, p.value)
+	}
+	return merged, nil
+}
+
+// checkAgainst refuses a pipeline that would get in the way of an earlier one.
+func (c *Config) checkAgainst(e entry, earlier []entry) error {
+	tables := c.canonical(e.tables())
+	for _, other := range earlier {
+		name := other.options().Name
+		for i, table := range tables {
+			if slices.Contains(c.canonical(other.tables()), table) && !mayShare(e, other) {
+				return c.placed(e.node, pipeline.BadKey("table",
+					"%s is also written by the %s on line %d; only plain streams may share a table, or lakes",
+					e.tables()[i], other.kind, other.node.Line))
+			}
+		}
+		if name == e.options().Name {
+			return c.placed(e.node, pipeline.BadKey("name",
+				"%s is also the name of the %s on line %d; a name is by default the table, so give one of them a `name:`",
+				name, other.kind, other.node.Line))
+		}
+	}
+	if err := checkMirror(e, earlier, c.Bucket); err != nil {
+		return c.placed(e.node, err)
+	}
+	return nil
+}
+
+// canonical spells tables so that two names are equal if the warehouse takes them for one table.
+func (c *Config) canonical(tables []string) (names []string) {
+	for _, table := range tables {
+		if n, err := warehouse.ParseName(table); err == nil {
+			if !c.IsBigQuery() || "bigquery://"+n.Project == c.WarehouseName() {
+				n.Project = ""
+			}
+			table = n.String()
+		}
+		if !c.IsBigQuery() {
+			table = strings.ToLower(table)
+		}
+		names = append(names, table)
+	}
+	return names
+}
+
+// Keys returns the keys that a kind of pipeline takes.
+func Keys(kind pipeline.Kind) []string {
+	return slices.Sorted(maps.Keys(fieldsOf(reflect.TypeOf(newJob(kind)).Elem())))
+}
+
+// AdHoc returns a pipeline for `load`, from keys as a file would have them. The file's defaults do
+// not apply, since they may hold a login that is not meant for this source.
+func (c *Config) AdHoc(kind pipeline.Kind, keys map[string]any, dir string) (fleet.Entry, error) {
+	var node yaml.Node
+	if err := node.Encode(keys); err != nil {
+		return fleet.Entry{}, err
+	}
+	e := entry{job: newJob(kind), kind: kind}
+	err := (&document{}).decode(&node, reflect.ValueOf(e.job).Elem(), "")
+	if err == nil {
+		markAdHoc(e.job)
+		err = c.resolveJob(e, dir)
+	}
+	if err != nil {
+		return fleet.Entry{}, &Error{Err: err}
+	}
+	adHoc := e.forFleet()
+	adHoc.AdHoc, adHoc.StaleAfter = true, new(pipeline.Duration(0))
+	return adHoc, nil
+}

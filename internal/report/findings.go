@@ -1,0 +1,98 @@
+package report
+
+import (
+	"github.com/dustin/go-humanize"
+
+	"github.com/bqferry/bqferry/internal/console"
+	"github.com/bqferry/bqferry/internal/pipeline"
+)
+
+// Failure prints why a pipeline could not answer.
+func (r *Report) Failure(name string, err error) {
+	if r.json {
+		r.out.JSON(map[string]string{"pipeline": name, "error": err.Error()})
+		return
+	}
+	r.out.Line("%s  %s\n  %s", verdict("failed"), console.Bold.Paint(name), err.Error())
+}
+
+// Checks prints what `check` tried for one pipeline, and reports whether it all worked.
+func (r *Report) Checks(name string, checks []pipeline.Check) (ok bool) {
+	ok = true
+	if !r.json {
+		r.out.Line("%s", console.Bold.Paint(name))
+	}
+	for _, check := range checks {
+		ok = ok && check.Problem == ""
+		switch {
+		case r.json:
+			r.out.JSON(struct {
+				Pipeline string `json:"pipeline"`
+				OK       bool   `json:"ok"`
+				pipeline.Check
+			}{name, check.Problem == "", check})
+		case check.Problem == "":
+			r.out.Line("  %s      %s", console.Green.Paint("ok"), check.What)
+		default:
+			r.out.Line("  %s  %s\n          %s", console.Red.Paint("failed"), check.What, check.Problem)
+		}
+	}
+	return ok
+}
+
+// Verification prints what `verify` found.
+func (r *Report) Verification(name string, v pipeline.Verification) {
+	if r.json {
+		v.Differences = append([]pipeline.Difference{}, v.Differences...)
+		r.out.JSON(struct {
+			Pipeline string `json:"pipeline"`
+			pipeline.Verification
+		}{name, v})
+		return
+	}
+	word := "verified"
+	if len(v.Differences) > 0 {
+		word = "differs"
+	}
+	r.out.Line("%s  %s  %s", verdict(word), console.Bold.Paint(name), v.Checked)
+	for _, d := range v.Differences {
+		r.out.Line("  %s: %s\n    fix: %s", d.Where, d.What, d.Fix)
+	}
+}
+
+// Problems prints what a pipeline has set aside.
+func (r *Report) Problems(name string, problems []pipeline.Problem) {
+	if r.json {
+		for _, problem := range problems {
+			r.out.JSON(struct {
+				Pipeline string `json:"pipeline"`
+				pipeline.Problem
+			}{name, problem})
+		}
+		return
+	}
+	if len(problems) == 0 {
+		r.out.Line("%s  nothing is set aside", console.Bold.Paint(name))
+		return
+	}
+	r.out.Line("%s", console.Bold.Paint(name))
+	for _, p := range problems {
+		what := console.Count(p.Count, "rescued value", "rescued values")
+		if p.Dead {
+			what = console.Count(p.Count, "dead record", "dead records")
+		}
+		if p.Field != "" {
+			what += " in " + p.Field
+		}
+		r.out.Line("  %s  %s\n    first at: %s\n    fix: %s", console.Yellow.Paint(string(p.Cause)), what, p.Where, p.Fix)
+	}
+}
+
+// Dismissed prints how many records or files were dismissed.
+func (r *Report) Dismissed(name string, n int64) {
+	if r.json {
+		r.out.JSON(map[string]any{"pipeline": name, "dismissed": n})
+		return
+	}
+	r.out.Line("%s  %s dismissed", console.Bold.Paint(name), humanize.Comma(n))
+}

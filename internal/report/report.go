@@ -1,0 +1,148 @@
+// Package report prints what the commands find: for people, or as one line of JSON for each item.
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/bqferry/bqferry/internal/console"
+	"github.com/bqferry/bqferry/internal/pipeline"
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+// A run's details are cut to these, unless it is a dry run. --json has them all.
+const (
+	shownUnits   = 10
+	shownColumns = 8
+)
+
+// Report prints. It is safe for concurrent use.
+type Report struct {
+	out  *console.Printer
+	json bool
+	// mu keeps the lines of one item together.
+	mu sync.Mutex
+}
+
+// Text returns a Report for people.
+func Text(out *console.Printer) *Report { return &Report{out: out} }
+
+// JSON returns a Report for programs.
+func JSON(out *console.Printer) *Report { return &Report{out: out, json: true} }
+
+var colors = map[string]console.Color{
+	"loaded": console.Green, "healthy": console.Green, "ok": console.Green, "verified": console.Green,
+	"empty": console.Yellow, "waiting": console.Yellow, "partial": console.Yellow, "attention": console.Yellow,
+	"failed": console.Red, "failing": console.Red, "differs": console.Red,
+}
+
+// verdict returns the word that starts a line, in its colour and in a column of its own.
+func verdict[T ~string](word T) console.Painted {
+	return colors[string(word)].Paint(fmt.Sprintf("%-9s", word))
+}
+
+// Result prints what a run did.
+func (r *Report) Result(result pipeline.Result) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.json {
+		r.out.JSON(result)
+		return
+	}
+	summary := counts(result.Counts)
+	if result.DryRun {
+		summary = append(summary, "dry run: nothing was written")
+	} else if result.Read > 0 {
+		summary[len(summary)-1] += fmt.Sprintf(" in %.1fs", result.Seconds)
+	}
+	r.out.Line("%s  %s%s", verdict(result.Outcome), console.Bold.Paint(result.Pipeline), strings.TrimRight("  "+strings.Join(summary, ", "), " "))
+	if result.Message != "" {
+		r.out.Line("  %s", result.Message)
+	}
+	for _, change := range result.Changes {
+		r.change(change, result.DryRun)
+	}
+	r.units(result)
+	for _, note := range result.Notes {
+		r.out.Line("  %s", note)
+	}
+	var aside []string
+	if result.Dead > 0 {
+		aside = append(aside, "dead: "+byCause(result.DeadBy))
+	}
+	if result.Rescued > 0 {
+		aside = append(aside, "rescued: "+byCause(result.RescuedBy))
+	}
+	hinted := slices.ContainsFunc(append(result.Notes, result.Message), func(note string) bool { return strings.Contains(note, "errors list") })
+	if len(aside) > 0 && !result.DryRun && !hinted {
+		aside = append(aside, "see `bqferry errors list "+console.ShellWord(result.Pipeline)+"`")
+	}
+	if len(aside) > 0 {
+		r.out.Line("  %s", console.Yellow.Paint(strings.Join(aside, "; ")))
+	}
+}
+
+func counts(c pipeline.Counts) (parts []string) {
+	for _, part := range []struct {
+		n    int64
+		what string
+	}{
+		{c.Read, "read"}, {c.Written, "written"}, {c.Rescued, "with a rescued value"}, {c.Dead, "dead"},
+		{c.Skipped, "skipped"}, {c.Expired, "already past the table's expiry"}, {c.Retired, "earlier rows retired"},
+	} {
+		if part.n > 0 || part.what == "written" && c.Read > 0 {
+			parts = append(parts, humanize.Comma(part.n)+" "+part.what)
+		}
+	}
+	return parts
+}
+
+func byCause(counts map[row.Cause]int64) string {
+	var parts []string
+	for _, cause := range slices.Sorted(maps.Keys(counts)) {
+		parts = append(parts, humanize.Comma(counts[cause])+" "+string(cause))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func (r *Report) change(c pipeline.Change, dryRun bool) {
+	action := map[string][2]string{
+		"created": {"created", "would create"}, "added": {"added to", "would add to"}, "widened": {"widened in", "would widen in"},
+	}[c.Action]
+	if dryRun {
+		r.out.Line("  %s %s:", cmp.Or(action[1], c.Action), c.Table)
+		for _, column := range c.Columns {
+			r.out.Line("    %s", console.Safe(column))
+		}
+		return
+	}
+	columns := strings.Join(c.Columns[:min(len(c.Columns), shownColumns)], ", ")
+	if more := len(c.Columns) - shownColumns; more > 0 {
+		columns += fmt.Sprintf(" and %d more", more)
+	}
+	r.out.Line("  %s %s: %s", cmp.Or(action[0], c.Action), c.Table, columns)
+}
+
+// units prints those that did not simply load and that the message has not covered, or in a dry run all that would change.
+func (r *Report) units(result pipeline.Result) {
+	units := slices.DeleteFunc(slices.Clone(result.Units), func(u pipeline.Unit) bool {
+		return u.Outcome == pipeline.Unchanged || !result.DryRun && (u.Outcome == pipeline.Loaded || strings.Contains(result.Message, u.Message))
+	})
+	for i, unit := range units {
+		if i == shownUnits && !result.DryRun {
+			r.out.Line("  and %d more, which --json lists", len(units)-i)
+			break
+		}
+		detail := unit.Message
+		if detail == "" && unit.Rows > 0 {
+			detail = console.Count(unit.Rows, "row", "rows")
+		}
+		r.out.Line("  %s %s", verdict(unit.Outcome), strings.TrimSpace(unit.Name+"  "+detail))
+	}
+}
