@@ -44,6 +44,7 @@ type Session struct {
 	encrypted bool
 
 	mu      sync.Mutex
+	worked  bool             // some connection has logged in
 	dropped map[string]bool  // brokers that have just hung up on our credentials
 	failed  map[string]error // each broker's last connection, if it failed
 }
@@ -167,6 +168,7 @@ func (w *watcher) OnBrokerConnect(meta kgo.BrokerMetadata, _ time.Duration, conn
 	switch {
 	case err == nil:
 		// The cluster takes our login. A broker that is still down will say so again.
+		w.worked = true
 		clear(w.failed)
 		delete(w.dropped, broker)
 	case !errors.Is(err, context.Canceled) && !errors.Is(err, kgo.ErrClientClosed):
@@ -185,7 +187,8 @@ func (w *watcher) classify(broker string, dialed bool, err error) error {
 	if reason := saslRefusal(err); reason != "" {
 		return &Refused{server, w.mechanism, reason}
 	}
-	if w.dropped[broker] && dialed && hungUp(err) {
+	// Once the login has worked, a broker that hangs up is more likely restarting.
+	if !w.worked && w.dropped[broker] && dialed && hungUp(err) {
 		return &Refused{server, w.mechanism, "it closed the connection when it got our credentials; check them"}
 	}
 	if w.encrypted && !dialed && (hungUp(err) || errors.Is(err, context.DeadlineExceeded)) {

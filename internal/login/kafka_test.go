@@ -72,6 +72,8 @@ func TestKafkaPasswords(t *testing.T) {
 			write(t, dir, "pw", right+"\n")
 			wantOK(t, connect())
 			address := cluster.ListenAddrs()[0]
+			write(t, dir, "pw", wrong) // this broker hangs up, which may now be a restart
+			wantFailure(t, connect(), false, address)
 			cluster.Close()
 			wantFailure(t, connect(), false, address)
 		})
