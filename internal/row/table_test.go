@@ -1,0 +1,81 @@
+package row_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/bqferry/bqferry/internal/decode"
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+// table takes JSON records as a job does, in memory.
+type table struct {
+	columns []row.Column
+	rules   row.Rules
+	builder row.Builder
+}
+
+func newTable(t testing.TB, schema string, overrides map[string]string) *table {
+	t.Helper()
+	tb := &table{columns: []row.Column{{Name: row.RescuedColumn, Type: row.JSON}}}
+	var err error
+	if schema != "" {
+		declared, err := row.ParseSchemaFile([]byte(schema))
+		if err != nil {
+			t.Fatal(err)
+		}
+		tb.columns = append(declared, tb.columns...)
+	}
+	if tb.rules.Overrides, err = row.ParseOverrides(overrides); err != nil {
+		t.Fatal(err)
+	}
+	return tb
+}
+
+func (tb *table) schema() *row.Schema { return row.NewSchema(tb.columns, tb.rules) }
+
+// grow adds the columns that the records need, and returns those to widen.
+func (tb *table) grow(records ...string) []row.Column {
+	shape := row.NewShape(tb.schema())
+	for _, record := range records {
+		new(decode.JSON).Infer(shape, []byte(record))
+	}
+	growth := shape.Growth(tb.schema(), tb.rules.Overrides)
+	tb.columns = growth.Columns
+	return growth.Widen
+}
+
+// load returns a record's row as NDJSON, or else what became of it.
+func (tb *table) load(record string) string {
+	batch := row.Batch{Schema: tb.schema()}
+	tb.builder.Start(&batch)
+	err := new(decode.JSON).Decode(&tb.builder, []byte(record))
+	if err == nil {
+		err = tb.builder.Commit()
+	}
+	if dead, ok := errors.AsType[*row.Dead](err); ok {
+		return "dead: " + string(dead.Cause)
+	} else if err != nil {
+		return err.Error()
+	}
+	return strings.TrimSuffix(string(batch.AppendNDJSON(nil)), "\n")
+}
+
+// describe lists the columns but _rescued, as in "id INT64, items[] {sku STRING}".
+func describe(columns []row.Column) string {
+	var parts []string
+	for _, c := range columns {
+		name, typ := c.Name, c.Type.String()
+		if c.Mode == row.Repeated {
+			name += "[]"
+		}
+		if c.Type == row.Record {
+			typ = "{" + describe(c.Fields) + "}"
+		}
+		if name != row.RescuedColumn {
+			parts = append(parts, name+" "+typ)
+		}
+	}
+	return strings.Join(parts, ", ")
+}
