@@ -148,31 +148,42 @@ func (d *JSON) repeatedKey(key, start int, h *hint) int {
 // value writes one value, or one element of a list. If it does not fit, it says why.
 func (d *JSON) value(via step, start int, h *hint) (end int, misfit row.Cause) {
 	f, c := h.field, d.at(start)
-	var v row.Value
+	var fits bool
 	switch {
+	case c == '"' && f.Type != row.JSON:
+		var text []byte
+		text, end = d.string(start)
+		fits = end != failed && !d.unpaired && d.b.PutUTF8(f, text)
 	case c == '{' && f.Type == row.Record:
-		d.steps = append(d.steps, via)
-		mark := d.b.Begin(f)
-		end = d.object(start, f.Record, h)
-		d.steps = d.steps[:len(d.steps)-1]
-		if end != failed && !d.b.End(f, mark) {
-			return end, row.MissingRequired
-		}
-		return end, ""
+		return d.record(via, start, h)
 	case c == '{' || c == '[' || c == 'n' || f.Type == row.JSON:
-		if end = d.skip(start, d.depth()); end == failed || c == 'n' {
-			return end, row.TypeMismatch
-		}
-		v = row.Value{Kind: row.KindJSON, Bytes: d.data[start:end]}
-	case c == '"':
-		if v.Bytes, end = d.string(start); d.unpaired {
-			return end, row.TypeMismatch
-		}
+		end = d.skip(start, d.depth())
+		fits = end != failed && c != 'n' && d.b.Put(f, row.Value{Kind: row.KindJSON, Bytes: d.data[start:end]})
+	case c == 't':
+		end, fits = d.literal(start, "true"), d.b.PutBool(f, true)
+	case c == 'f':
+		end, fits = d.literal(start, "false"), d.b.PutBool(f, false)
 	default:
-		v, end = d.scalar(start)
+		var n int64
+		if n, fits, end = d.number(start); fits {
+			fits = d.b.PutInt(f, n)
+		} else if end != failed {
+			fits = d.b.PutNumber(f, d.data[start:end])
+		}
 	}
-	if end == failed || !d.b.Put(f, v) {
+	if !fits {
 		return end, row.TypeMismatch
+	}
+	return end, ""
+}
+
+func (d *JSON) record(via step, start int, h *hint) (end int, misfit row.Cause) {
+	d.steps = append(d.steps, via)
+	mark := d.b.Begin(h.field)
+	end = d.object(start, h.field.Record, h)
+	d.steps = d.steps[:len(d.steps)-1]
+	if end != failed && !d.b.End(h.field, mark) {
+		return end, row.MissingRequired
 	}
 	return end, ""
 }

@@ -157,21 +157,19 @@ func (s *scanner) escapedString(i int) (text []byte, next int) {
 	}
 }
 
-// number reads a number. A small whole one is worked out on the way; any other stays text,
+// number reads a number. A small whole one is worked out on the way; any other is to stay text,
 // so that it never passes through a float.
-func (s *scanner) number(start int) (row.Value, int) {
-	data, i := s.data, start
-	negative := s.at(i) == '-'
+func (s *scanner) number(i int) (n int64, small bool, next int) {
+	data, negative := s.data, s.at(i) == '-'
 	if negative {
 		i++
 	}
 	first := i
-	var n int64
 	for ; uint(i) < uint(len(data)) && data[i]-'0' < 10; i++ {
 		n = n*10 + int64(data[i]-'0')
 	}
 	if i == first || data[first] == '0' && i > first+1 {
-		return row.Value{}, s.fail(first, "a value")
+		return 0, false, s.fail(first, "a value")
 	}
 	whole := i
 	if s.at(i) == '.' {
@@ -183,16 +181,10 @@ func (s *scanner) number(start int) (row.Value, int) {
 		}
 		i = s.digits(i)
 	}
-	switch {
-	case i == failed:
-		return row.Value{}, failed
-	case i > whole || whole-first > 18 || negative && n == 0:
-		return row.Value{Kind: row.KindNumber, Bytes: data[start:i]}, i
-	case negative:
-		return row.Int(-n), i
-	default:
-		return row.Int(n), i
+	if negative {
+		n = -n
 	}
+	return n, i == whole && whole-first <= 18 && (n != 0 || !negative), i
 }
 
 func (s *scanner) digits(start int) int {
@@ -211,21 +203,6 @@ func (s *scanner) literal(i int, word string) int {
 		return end
 	}
 	return s.fail(i, "a value")
-}
-
-// scalar reads a string, a number or a boolean.
-func (s *scanner) scalar(i int) (row.Value, int) {
-	switch s.at(i) {
-	case '"':
-		text, next := s.string(i)
-		return row.Value{Kind: row.KindText, Bytes: text}, next
-	case 't':
-		return row.Value{Kind: row.KindBool, Int: 1}, s.literal(i, "true")
-	case 'f':
-		return row.Value{Kind: row.KindBool}, s.literal(i, "false")
-	default:
-		return s.number(i)
-	}
 }
 
 // skip checks any value that lies within depth objects and lists.
@@ -256,10 +233,29 @@ func (s *scanner) walk(i, depth int, shape *row.Shape) int {
 		shape.Null()
 		i = s.literal(i, "null")
 	default:
-		var v row.Value
-		v, i = s.scalar(i)
-		shape.Value(v)
-		s.content = true
+		i, s.content = s.scalar(i, shape), true
 	}
 	return i
+}
+
+func (s *scanner) scalar(start int, shape *row.Shape) (end int) {
+	kind := row.KindBool
+	var text []byte
+	switch s.at(start) {
+	case '"':
+		kind = row.KindText
+		text, end = s.string(start)
+	case 't':
+		end = s.literal(start, "true")
+	case 'f':
+		end = s.literal(start, "false")
+	default:
+		if _, _, end = s.number(start); end != failed {
+			kind, text = row.KindNumber, s.data[start:end]
+		}
+	}
+	if shape != nil {
+		shape.Value(row.Value{Kind: kind, Bytes: text})
+	}
+	return end
 }

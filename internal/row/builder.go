@@ -69,20 +69,10 @@ func (b *Builder) Has(f *Field) bool { return b.set[f.ID] == b.stamp }
 // Put writes v to the column f of the record being written, or as one more element if f is
 // REPEATED. It returns false, having written nothing, if v does not fit or f has a value already.
 func (b *Builder) Put(f *Field, v Value) bool {
-	set := &b.set[f.ID]
-	if *set == b.stamp && f.Mode != Repeated {
+	if b.Has(f) && f.Mode != Repeated || !b.convert(f, &v) {
 		return false
 	}
-	// The commonest pairs skip the general switch.
-	switch {
-	case f.Type == String && v.Kind == KindText && f.MaxLength == 0:
-		b.putBytes(f, v.Bytes)
-	case f.Type == Int64 && v.Kind == KindInt && f.Max == 0, f.Type == Bool && v.Kind == KindBool:
-		b.putVarint(f, v.Int)
-	case !b.convert(f, v):
-		return false
-	}
-	*set = b.stamp
+	b.set[f.ID] = b.stamp
 	return true
 }
 

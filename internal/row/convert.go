@@ -5,13 +5,11 @@ import (
 	"encoding/base64"
 	"math"
 	"unicode/utf8"
-
-	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // convert is the one home of the conversion rules: a value is converted only if nothing is lost,
 // except that digits past the microsecond are cut.
-func (b *Builder) convert(f *Field, v Value) bool {
+func (b *Builder) convert(f *Field, v *Value) bool {
 	if v.Kind == KindJSON && f.Type != JSON && f.Type != Geography {
 		return false
 	}
@@ -29,7 +27,7 @@ func (b *Builder) convert(f *Field, v Value) bool {
 	case Float64:
 		x, ok := b.toFloat(v)
 		if ok {
-			b.buf = protowire.AppendFixed64(appendVarint(b.buf, f.tag), math.Float64bits(x))
+			b.putFloat(f, x)
 		}
 		return ok
 	case Numeric, BigNumeric:
@@ -65,7 +63,7 @@ func (b *Builder) keepVarint(f *Field, n int64) bool {
 }
 
 // text returns the exact text of a scalar. Most pairs of kind and type meet through it.
-func (b *Builder) text(v Value) (text []byte, ok bool) {
+func (b *Builder) text(v *Value) (text []byte, ok bool) {
 	if v.Kind == KindText || v.Kind == KindNumber {
 		return v.Bytes, true
 	}
@@ -74,7 +72,7 @@ func (b *Builder) text(v Value) (text []byte, ok bool) {
 }
 
 // number returns a number, or text that is one.
-func (b *Builder) number(v Value) (decimal, bool) {
+func (b *Builder) number(v *Value) (decimal, bool) {
 	text, ok := b.text(v)
 	if !ok || v.Kind == KindBytes {
 		return decimal{}, false
@@ -82,7 +80,7 @@ func (b *Builder) number(v Value) (decimal, bool) {
 	return parseDecimal(text)
 }
 
-func (b *Builder) toInt(v Value) (int64, bool) {
+func (b *Builder) toInt(v *Value) (int64, bool) {
 	switch {
 	case v.Kind == KindInt, v.timeType() != 0: // a time as its number, as in the tables that Beam makes
 		return v.Int, true
@@ -97,7 +95,7 @@ func (b *Builder) toInt(v Value) (int64, bool) {
 }
 
 // widerType returns the narrowest type that holds a JSON number with a fraction, or 0.
-func widerType(v Value) Type {
+func widerType(v *Value) Type {
 	if v.Kind != KindNumber {
 		return 0
 	}
@@ -114,7 +112,7 @@ func widerType(v Value) Type {
 	}
 }
 
-func (b *Builder) toFloat(v Value) (float64, bool) {
+func (b *Builder) toFloat(v *Value) (float64, bool) {
 	switch {
 	case v.Kind == KindFloat:
 		return v.Float, true
@@ -135,7 +133,7 @@ func (b *Builder) toFloat(v Value) (float64, bool) {
 	return parseFloat(text)
 }
 
-func (b *Builder) putNumeric(f *Field, v Value) bool {
+func (b *Builder) putNumeric(f *Field, v *Value) bool {
 	d, ok := b.number(v)
 	if !ok || !d.fits(f.Type, f.Precision, f.Scale) {
 		b.grows = b.grows || f.widens && widerType(v) != 0
@@ -145,7 +143,7 @@ func (b *Builder) putNumeric(f *Field, v Value) bool {
 	return b.keepBytes(f, d.append(buf[:0]))
 }
 
-func (b *Builder) toBool(v Value) (int64, bool) {
+func (b *Builder) toBool(v *Value) (int64, bool) {
 	text, ok := b.text(v)
 	if !ok || len(text) > len("false") || v.Kind == KindBytes {
 		return 0, false
@@ -166,7 +164,7 @@ var base64Encodings = []*base64.Encoding{
 	base64.StdEncoding.Strict(), base64.RawStdEncoding.Strict(), base64.URLEncoding.Strict(), base64.RawURLEncoding.Strict(),
 }
 
-func (b *Builder) toBytes(v Value) ([]byte, bool) {
+func (b *Builder) toBytes(v *Value) ([]byte, bool) {
 	if v.Kind != KindText {
 		return v.Bytes, v.Kind == KindBytes
 	}
@@ -179,7 +177,7 @@ func (b *Builder) toBytes(v Value) ([]byte, bool) {
 	return nil, false
 }
 
-func (b *Builder) toMicros(f *Field, v Value) (int64, bool) {
+func (b *Builder) toMicros(f *Field, v *Value) (int64, bool) {
 	if v.timeType() == f.Type {
 		return v.micros()
 	}
@@ -209,7 +207,7 @@ func (b *Builder) inWindow(f *Field, micros int64) bool {
 	return true
 }
 
-func (b *Builder) putJSON(f *Field, v Value) bool {
+func (b *Builder) putJSON(f *Field, v *Value) bool {
 	b.scratch = b.scratch[:0]
 	text := v.Bytes
 	if v.Kind != KindJSON {

@@ -205,18 +205,6 @@ func parseFloat(text []byte) (float64, bool) {
 	if !ok {
 		return 0, false
 	}
-	if n := d.len(); n <= 15 && d.point <= 15 && uint(n-d.point) <= 15 {
-		// Both operands are exact, so their quotient is correctly rounded.
-		var digits int64
-		for i := range n {
-			digits = digits*10 + int64(d.digit(i)-'0')
-		}
-		f := float64(digits) / float64(powersOfTen[n-d.point])
-		if d.negative {
-			f = -f
-		}
-		return f, true
-	}
 	f, ok := d.float(text)
 	if before, after := d.places(); !ok || after > 0 || before <= 15 {
 		return f, ok

@@ -29,7 +29,7 @@ func parseInterval(text []byte) (v interval, ok bool) {
 		return n
 	}
 	seconds := func(whole, fraction []byte) int64 {
-		return number(whole)*microsPerSecond + (&timeText{rest: fraction}).fraction()
+		return number(whole)*microsPerSecond + fractionMicros(fraction)
 	}
 	if m := canonicalInterval.FindSubmatch(text); m != nil {
 		v.months = signed(m[1], number(m[2])*12+number(m[3]))

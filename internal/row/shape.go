@@ -118,7 +118,7 @@ func (s *Shape) Value(v Value) {
 			s.seen |= sawWhole
 		} else {
 			s.seen |= sawFraction
-			s.wider = max(s.wider, widerType(v))
+			s.wider = max(s.wider, widerType(&v))
 		}
 	default:
 		if s.seen&sawText == 0 {

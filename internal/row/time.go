@@ -23,7 +23,8 @@ func floorDiv(a, b int64) int64 {
 
 // timeText reads a date or time from left to right. After a fault, bad stays set.
 type timeText struct {
-	rest []byte
+	text []byte
+	at   int
 	bad  bool
 	// loose is set by any spelling that BigQuery takes for a TIMESTAMP and ISO 8601 does not.
 	loose bool
@@ -31,10 +32,22 @@ type timeText struct {
 	short bool
 }
 
+func (t *timeText) done() bool { return t.at >= len(t.text) }
+
+// peek returns the next byte, or 0 at the end.
+func (t *timeText) peek() byte {
+	if uint(t.at) < uint(len(t.text)) {
+		return t.text[t.at]
+	}
+	return 0
+}
+
 func (t *timeText) skip(c byte) bool {
-	var found bool
-	t.rest, found = cutByte(t.rest, c)
-	return found
+	if t.peek() != c {
+		return false
+	}
+	t.at++
+	return true
 }
 
 func (t *timeText) expect(c byte) {
@@ -43,34 +56,31 @@ func (t *timeText) expect(c byte) {
 	}
 }
 
-// pair reads two digits, or loosely one, that make at most limit.
-func (t *timeText) pair(limit int64) (n int64) {
-	switch s := t.rest; {
-	case len(s) >= 2 && s[0]-'0' < 10 && s[1]-'0' < 10:
-		n, t.rest = int64(s[0]-'0')*10+int64(s[1]-'0'), s[2:]
-	case len(s) >= 1 && s[0]-'0' < 10:
-		n, t.rest, t.loose = int64(s[0]-'0'), s[1:], true
-	default:
-		t.bad = true
+// pair reads two digits, or loosely one. Anything else gives a number too large for any field.
+func (t *timeText) pair() int64 {
+	n := int64(t.peek() - '0')
+	if t.at++; n > 9 {
+		return 1 << 20
 	}
-	t.bad = t.bad || n > limit
+	if second := t.peek() - '0'; second < 10 {
+		t.at++
+		return n*10 + int64(second)
+	}
+	t.loose = true
 	return n
 }
 
 var daysBeforeMonth = [...]int64{0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365}
 
 func (t *timeText) date() (micros int64) {
-	year := t.pair(99)*100 + t.pair(99)
-	if t.loose || len(t.rest) == 0 {
-		t.bad = true
-		return 0
-	}
-	separator := t.rest[0]
-	t.rest, t.loose = t.rest[1:], separator == '/'
-	month := t.pair(12)
+	year := uint64(t.pair()*100 + t.pair())
+	separator, wholeYear := t.peek(), !t.loose
+	t.at++
+	t.loose = separator == '/'
+	month := t.pair()
 	t.expect(separator)
-	day := t.pair(31)
-	if t.bad || separator != '-' && separator != '/' || month == 0 || day == 0 {
+	day := t.pair()
+	if !wholeYear || year > 9999 || separator != '-' && separator != '/' || month == 0 || month > 12 || day == 0 {
 		t.bad = true
 		return 0
 	}
@@ -80,31 +90,28 @@ func (t *timeText) date() (micros int64) {
 			first++
 		}
 	}
-	t.bad = first+day > next
+	t.bad = t.bad || first+day > next
 	y := year + 399 // whole years before this one, and one 400-year cycle to keep year 0 positive
-	return minMicros + (y*365+y/4-y/100+y/400-146097+first+day-1)*microsPerDay
+	return minMicros + (int64(y*365+y/4-y/100+y/400)-146097+first+day-1)*microsPerDay
 }
 
-// clock reads HH:MM[:SS[.F]], and cuts the fraction at six digits.
+// clock reads HH:MM[:SS[.F]].
 func (t *timeText) clock() (micros int64) {
-	micros = t.pair(23) * microsPerHour
+	hour := t.pair()
 	t.expect(':')
-	micros += t.pair(59) * microsPerMinute
+	minute, second := t.pair(), int64(0)
 	if !t.skip(':') {
 		t.short = true
-		return micros
+	} else if second = t.pair(); t.skip('.') {
+		digits, _ := cutDigits(t.text[t.at:])
+		micros, t.at, t.bad = fractionMicros(digits), t.at+len(digits), t.bad || len(digits) == 0
 	}
-	micros += t.pair(59) * microsPerSecond
-	if t.skip('.') {
-		micros += t.fraction()
-	}
-	return micros
+	t.bad = t.bad || hour > 23 || minute > 59 || second > 59
+	return hour*microsPerHour + minute*microsPerMinute + second*microsPerSecond + micros
 }
 
-func (t *timeText) fraction() (micros int64) {
-	var digits []byte
-	digits, t.rest = cutDigits(t.rest)
-	t.bad = t.bad || len(digits) == 0
+// fractionMicros reads the digits of a fraction of a second, and cuts them at six.
+func fractionMicros(digits []byte) (micros int64) {
 	for i, c := range digits[:min(len(digits), 6)] {
 		micros += int64(c-'0') * powersOfTen[5-i]
 	}
@@ -114,7 +121,7 @@ func (t *timeText) fraction() (micros int64) {
 // dateTime reads a date and, if anything follows, a clock.
 func (t *timeText) dateTime() int64 {
 	micros := t.date()
-	if len(t.rest) == 0 {
+	if t.done() {
 		t.short = true
 		return micros
 	}
@@ -130,8 +137,8 @@ func (t *timeText) zone() (micros int64) {
 	if t.skip('Z') || t.skip('z') {
 		return 0
 	}
-	if len(t.rest) == 0 || string(t.rest) == " UTC" {
-		t.rest, t.short = nil, true
+	if t.done() || string(t.text[t.at:]) == " UTC" {
+		t.at, t.short = len(t.text), true
 		return 0
 	}
 	spaced, sign := t.skip(' '), int64(1)
@@ -140,19 +147,18 @@ func (t *timeText) zone() (micros int64) {
 	} else {
 		t.expect('+')
 	}
-	micros = t.pair(23) * microsPerHour
-	colon := t.skip(':')
-	if colon || len(t.rest) > 0 {
-		t.bad = t.bad || len(t.rest) != 2
-		micros += t.pair(59) * microsPerMinute
+	hours, minutes, colon := t.pair(), int64(0), t.skip(':')
+	if colon || !t.done() {
+		t.bad = t.bad || t.at+2 != len(t.text)
+		minutes = t.pair()
 	}
-	t.short = t.short || spaced || !colon
-	return sign * micros
+	t.bad, t.short = t.bad || hours > 23 || minutes > 59, t.short || spaced || !colon
+	return sign * (hours*microsPerHour + minutes*microsPerMinute)
 }
 
 // parseTime reads text for a column of a time type. rfc3339 is meaningful for a TIMESTAMP.
 func parseTime(typ Type, text []byte) (micros int64, rfc3339, ok bool) {
-	t := timeText{rest: text}
+	t := timeText{text: text}
 	switch typ {
 	case Date:
 		micros = t.date()
@@ -164,7 +170,7 @@ func parseTime(typ Type, text []byte) (micros int64, rfc3339, ok bool) {
 		micros = t.dateTime()
 		micros -= t.zone()
 	}
-	ok = !t.bad && len(t.rest) == 0 && (!t.loose || typ == Timestamp) && micros >= minMicros && micros <= maxMicros
+	ok = !t.bad && t.done() && (!t.loose || typ == Timestamp) && micros >= minMicros && micros <= maxMicros
 	return micros, ok && !t.loose && !t.short, ok
 }
 

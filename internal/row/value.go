@@ -89,7 +89,7 @@ func (v Value) AppendJSON(dst []byte) []byte {
 }
 
 // appendText appends the text that says exactly what v is, if there is one.
-func (v Value) appendText(dst []byte) ([]byte, bool) {
+func (v *Value) appendText(dst []byte) ([]byte, bool) {
 	switch v.Kind {
 	case KindInt:
 		return strconv.AppendInt(dst, v.Int, 10), true
@@ -112,7 +112,7 @@ func (v Value) appendText(dst []byte) ([]byte, bool) {
 	}
 }
 
-func (v Value) timeType() Type {
+func (v *Value) timeType() Type {
 	switch v.Kind {
 	case KindDate:
 		return Date
@@ -128,7 +128,7 @@ func (v Value) timeType() Type {
 }
 
 // micros returns a time in microseconds, and whether its type's range holds it.
-func (v Value) micros() (int64, bool) {
+func (v *Value) micros() (int64, bool) {
 	n, per := v.Int, int64(1)
 	switch {
 	case v.Kind == KindDate:

@@ -212,7 +212,9 @@ func (w *worker) encode(ctx context.Context, c *chunk, record *kgo.Record, final
 		return errGrows
 	}
 	out.fill(b, w.topic, record)
-	b.Fill(out.deleted, row.Boolean(out.decoder == nil))
+	if out.deleted != nil {
+		b.PutBool(out.deleted, out.decoder == nil)
+	}
 	if err := b.Commit(); err != nil {
 		return err
 	}
@@ -221,13 +223,21 @@ func (w *worker) encode(ctx context.Context, c *chunk, record *kgo.Record, final
 	return nil
 }
 
-// fill writes a message's lineage.
+// fill writes a message's lineage. Fill alone would do, at twice the cost; here it only rescues.
 func (l *lineage) fill(b *row.Builder, topic []byte, record *kgo.Record) {
-	b.Fill(l.topic, row.Value{Kind: row.KindText, Bytes: topic})
-	b.Fill(l.partition, row.Int(int64(record.Partition)))
-	b.Fill(l.offset, row.Int(record.Offset))
-	b.Fill(l.timestamp, row.Instant(record.Timestamp))
-	if record.Key != nil {
+	if l.topic != nil && !b.PutUTF8(l.topic, topic) {
+		b.Fill(l.topic, row.Text(topic))
+	}
+	if l.partition != nil && !b.PutInt(l.partition, int64(record.Partition)) {
+		b.Fill(l.partition, row.Int(int64(record.Partition)))
+	}
+	if l.offset != nil && !b.PutInt(l.offset, record.Offset) {
+		b.Fill(l.offset, row.Int(record.Offset))
+	}
+	if l.timestamp != nil && !b.PutMicros(l.timestamp, record.Timestamp.UnixMicro()) {
+		b.Fill(l.timestamp, row.Instant(record.Timestamp))
+	}
+	if l.key != nil && record.Key != nil {
 		b.Fill(l.key, row.Value{Kind: row.KindBytes, Bytes: record.Key})
 	}
 }
