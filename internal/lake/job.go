@@ -36,7 +36,8 @@ func digestFiles(files []file) string {
 	})
 }
 
-// planJob stages the files, and returns the plan that loads them. With no stage it only counts.
+// planJob stages the files, and returns the plan that loads them, or nil if none could be read.
+// With no stage it only counts.
 func (u *unit) planJob(ctx context.Context, have state, loads []*load, stage *bucket.Bucket) (*plan, error) {
 	at := u.stamp()
 	staged, landing, err := u.stageWholeFiles(ctx, loads, stage, at)
@@ -68,6 +69,9 @@ func (u *unit) planJob(ctx context.Context, have state, loads []*load, stage *bu
 		next.Job.Format, next.Job.Files = staged.format, staged.urls
 	} else if !u.req.DryRun && next.Rows > 0 {
 		return nil, errors.New("files arrived while the table was being set up; run again")
+	}
+	if len(records) == 0 {
+		return nil, nil
 	}
 	next.Loaded, err = u.shelf.update(ctx, have, records, at)
 	for _, l := range landing {

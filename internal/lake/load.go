@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -161,12 +160,10 @@ func (t *tally) note(p problem) {
 	}
 }
 
-var listIndex = regexp.MustCompile(`\.\d+\.`)
-
 // fieldName makes the paths into a list's elements one name, of a bounded length.
 func fieldName(path []byte) string {
 	const longest = 300
-	return string(listIndex.ReplaceAllLiteral(path[:min(len(path), longest)], []byte(".")))
+	return row.FieldOfPath(string(path[:min(len(path), longest)]))
 }
 
 // String says where the problem is within its file, and what it is.

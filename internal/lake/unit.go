@@ -148,10 +148,15 @@ func (u *unit) plan(ctx context.Context, h head, stage *bucket.Bucket) (*plan, e
 		batch = nextBatch(loads, suspects)
 	}
 	next, err := u.planJob(ctx, h.Loaded, batch, stage)
-	if err == nil {
-		next.Loaded.Suspects, next.More = max(0, suspects-len(batch)), len(batch) < len(loads)
+	switch more := len(batch) < len(loads); {
+	case err != nil:
+		return nil, err
+	case next != nil:
+		next.Loaded.Suspects, next.More = max(0, suspects-len(batch)), more
+	case more:
+		return u.plan(ctx, h, stage)
 	}
-	return next, err
+	return next, nil
 }
 
 // changed lists the files, and returns those that the ledger lacks, or that may now load whole.
