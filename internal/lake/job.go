@@ -9,7 +9,7 @@ import (
 
 	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/row"
-	"github.com/bqferry/bqferry/internal/target"
+	"github.com/bqferry/bqferry/internal/warehouse"
 )
 
 // compareLoads puts retries last, and otherwise keeps the order of the source.
@@ -129,7 +129,7 @@ func (u *unit) stageMarkers(ctx context.Context, staged *parts, landing []*load,
 	}
 	if i := slices.IndexFunc(table.Columns, func(c row.Column) bool { return c.Mode == row.Required }); i >= 0 {
 		reader := u.env.Warehouse
-		return 0, target.Refusal("a file's earlier rows are retired by a row of NULLs, and %s has REQUIRED columns; for each, run: "+
+		return 0, warehouse.Refusef("a file's earlier rows are retired by a row of NULLs, and %s has REQUIRED columns; for each, run: "+
 			"ALTER TABLE %s ALTER COLUMN %s DROP NOT NULL", table.Name, reader.QuoteTable(table.Name), reader.QuoteColumn(table.Columns[i].Name))
 	}
 	return int64(retired.Len()), staged.addLast(ctx, retired)

@@ -12,7 +12,6 @@ import (
 	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/row"
-	"github.com/bqferry/bqferry/internal/target"
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
 
@@ -80,7 +79,7 @@ func (r *run) withSource(have state) (next state, isNew bool, err error) {
 		same := known.Layout == mine.Layout && (known.URL == mine.URL || len(r.layout.levels) == 0)
 		switch {
 		case (withinTheirs || withinMine) && !same:
-			return next, false, target.Refusal("%s has been loaded into %s with the layout %s; with another, its files would be loaded twice. "+
+			return next, false, warehouse.Refusef("%s has been loaded into %s with the layout %s; with another, its files would be loaded twice. "+
 				"Give that source and layout, or drop %s to start again", known.URL, r.cfg.Table, cmp.Or(known.Layout, "left out"), r.cfg.History())
 		case withinTheirs && (!known.Some || mine == known):
 			return have, false, nil
@@ -105,7 +104,7 @@ func (r *run) hasUnrecordedRows(ctx context.Context, table warehouse.Table) (boo
 	if h, err := r.ledger.Head(ctx, sourcesUnit); err != nil || h.N > 0 {
 		return false, err
 	}
-	return false, target.Refusal("%s has loaded rows, but %s has no record of them: the table was created again with its rows, or the bucket "+
+	return false, warehouse.Refusef("%s has loaded rows, but %s has no record of them: the table was created again with its rows, or the bucket "+
 		"is another one. Nothing was loaded. Run with --adopt to rebuild the record from the table, or drop it to load everything again",
 		table.Name, r.root)
 }

@@ -62,10 +62,10 @@ func (r *run) checkViewName(ctx context.Context) error {
 	case err != nil:
 		return fmt.Errorf("read table %s: %w", r.cfg.Table, err)
 	case table.Kind != "":
-		return target.Refusal("%s is written by a %s pipeline, so a lake cannot put its view there; choose another table", r.cfg.Table, table.Kind)
+		return warehouse.Refusef("%s is written by a %s pipeline, so a lake cannot put its view there; choose another table", r.cfg.Table, table.Kind)
 	}
 	history, _ := warehouse.ParseName(r.cfg.History())
-	return target.Refusal("%s is a table, and a lake needs that name for the view over %s. To adopt it as the history, with its rows, "+
+	return warehouse.Refusef("%s is a table, and a lake needs that name for the view over %s. To adopt it as the history, with its rows, "+
 		"run this and then run again: ALTER TABLE %s RENAME TO %s", r.cfg.Table, r.cfg.History(),
 		r.env.Warehouse.QuoteTable(r.cfg.Table), r.env.Warehouse.QuoteColumn(history.Table))
 }
@@ -95,7 +95,7 @@ func (r *run) prepare(ctx context.Context, tasks []*task) error {
 func (r *run) checkLineage(table *target.State) error {
 	for _, c := range ownColumns {
 		if !table.Grows && c.Name != row.RescuedColumn && row.Index(table.Columns, c.Name) < 0 {
-			return target.Refusal("%s has no column %s, and with `evolve: false` it is never altered; add the columns _source_file and "+
+			return warehouse.Refusef("%s has no column %s, and with `evolve: false` it is never altered; add the columns _source_file and "+
 				"_source_version (STRING), _source_line and _load_id (INT64), _source_time and _loaded_at (TIMESTAMP)", table.Name, c.Name)
 		}
 	}
