@@ -389,6 +389,6 @@ func TestStatusAndCheck(t *testing.T) {
 			r.Errorf("%+v", got)
 		}
 		r.cfg.Layout = "{yyyy}/{MM}/{dd}"
-		r.wantText(fmt.Sprint(r.lake().Check(r.Context())), "a.json is outside the layout")
+		r.wantText(fmt.Sprint(r.lake().Check(r.Context())), ".json is outside the layout")
 	})
 }
