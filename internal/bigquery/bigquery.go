@@ -4,20 +4,28 @@
 package bigquery
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
+	datatransfer "cloud.google.com/go/bigquery/datatransfer/apiv1"
 	"github.com/googleapis/gax-go/v2"
+	"golang.org/x/time/rate"
 	bq "google.golang.org/api/bigquery/v2"
 	"google.golang.org/api/option"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
@@ -25,10 +33,13 @@ import (
 // Warehouse is one BigQuery project.
 type Warehouse struct {
 	settings
+	// newStreams keeps a process that restarts its streams again and again within the hourly quota.
+	newStreams *rate.Limiter
 
-	mu      sync.Mutex
-	service *bq.Service
-	links   []*link
+	mu             sync.Mutex
+	service        *bq.Service
+	links          []*link
+	transferClient *datatransfer.Client
 }
 
 var _ warehouse.Warehouse = (*Warehouse)(nil)
@@ -61,6 +72,7 @@ func Open(_ context.Context, rawURL string) (*Warehouse, error) {
 	rest, ok := strings.CutPrefix(rawURL, "bigquery://")
 	project, query, _ := strings.Cut(rest, "?")
 	w := &Warehouse{settings: settings{project: strings.TrimSuffix(project, "/"), endpoints: map[string]*url.URL{}}}
+	w.newStreams = rate.NewLimiter(rate.Every(time.Hour/(streamsPerHour-streamBurst)), streamBurst)
 	if !ok || !projectID.MatchString(w.project) {
 		return nil, errors.New("a BigQuery warehouse is bigquery://PROJECT_ID, with options such as ?location=EU; " +
 			"the dataset is part of each table's name")
@@ -116,6 +128,37 @@ func (s *settings) clientOptions(endpoint string) ([]option.ClientOption, error)
 		return append(options, option.WithoutAuthentication()), nil
 	case s.endpoints[endpoint] == nil && slices.ContainsFunc([]string{restEndpoint, storageEndpoint, transferEndpoint}, s.plain):
 		return nil, warehouse.Refusef("the warehouse has an http:// endpoint, so its URL needs %s= too", endpoint)
+	}
+	return options, nil
+}
+
+// grpcOptions returns what a gRPC client is made with.
+func (s *settings) grpcOptions(endpoint string) ([]option.ClientOption, error) {
+	options, err := s.clientOptions(endpoint)
+	if err != nil {
+		return nil, err
+	}
+	reconnect := backoff.DefaultConfig
+	reconnect.BaseDelay, reconnect.MaxDelay = 100*time.Millisecond, 5*time.Second
+	dial := []grpc.DialOption{
+		grpc.WithDisableRetry(), grpc.WithDisableServiceConfig(), grpc.WithWriteBufferSize(blockSize),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 20 * time.Second}),
+	}
+	u := s.endpoints[endpoint]
+	if s.plain(endpoint) {
+		// Dialled here, since Google's dialler may ask the metadata server whether it has a direct path.
+		conn, err := grpc.NewClient(net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "80")),
+			append(dial, grpc.WithTransportCredentials(insecure.NewCredentials()))...)
+		if err != nil {
+			return nil, warehouse.Refusef("%s: %w", endpoint, err)
+		}
+		return append(options, option.WithGRPCConn(conn)), nil
+	}
+	if u != nil {
+		options = append(options, option.WithEndpoint(net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "443"))))
+	}
+	for _, d := range dial {
+		options = append(options, option.WithGRPCDialOption(d))
 	}
 	return options, nil
 }
@@ -177,7 +220,10 @@ func (w *Warehouse) Close() error {
 	for _, l := range w.links {
 		errs = append(errs, l.client.Close())
 	}
-	w.links = nil
+	if w.transferClient != nil {
+		errs = append(errs, w.transferClient.Close())
+	}
+	w.links, w.transferClient = nil, nil
 	return errors.Join(errs...)
 }
 

@@ -1,6 +1,7 @@
 package bigquery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,8 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	bq "google.golang.org/api/bigquery/v2"
 	"google.golang.org/api/googleapi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
@@ -74,9 +77,21 @@ func badLogin(err error) error {
 	return warehouse.Refusef("the Google credentials are not accepted; log in again or replace the key: %w", err)
 }
 
-// classify turns a REST error into the port's, and says for how long the request is worth repeating.
+// noToken is in a gRPC error when the request was never sent, for want of a token.
+const noToken = "per-RPC creds failed"
+
+var httpCodes = map[codes.Code]int{
+	codes.InvalidArgument: http.StatusBadRequest, codes.FailedPrecondition: http.StatusBadRequest, codes.Unimplemented: http.StatusBadRequest,
+	codes.Unauthenticated: http.StatusUnauthorized, codes.PermissionDenied: http.StatusForbidden, codes.NotFound: http.StatusNotFound,
+	codes.ResourceExhausted: http.StatusTooManyRequests,
+}
+
+// classify turns an API's error into the port's, and says for how long the request is worth repeating.
 func classify(err error, permission string) (time.Duration, error) {
 	answer, ok := errors.AsType[*googleapi.Error](err)
+	if s, isStatus := status.FromError(err); !ok && isStatus && !strings.Contains(s.Message(), noToken) {
+		answer, ok = &googleapi.Error{Code: cmp.Or(httpCodes[s.Code()], http.StatusServiceUnavailable), Message: s.Message()}, true
+	}
 	if !ok {
 		if revokedLogin.MatchString(err.Error()) {
 			return 0, badLogin(err)

@@ -1,11 +1,9 @@
 package bigquery
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"path"
 	"strings"
 	"time"
@@ -13,11 +11,7 @@ import (
 	storage "cloud.google.com/go/bigquery/storage/apiv1"
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
 	"github.com/cenkalti/backoff/v5"
-	"google.golang.org/api/option"
-	"google.golang.org/grpc"
-	grpcbackoff "google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
@@ -61,32 +55,9 @@ func (w *Warehouse) lease() (*storage.BigQueryWriteClient, func(), error) {
 }
 
 func (w *Warehouse) dial() (*storage.BigQueryWriteClient, error) {
-	options, err := w.clientOptions(storageEndpoint)
+	options, err := w.grpcOptions(storageEndpoint)
 	if err != nil {
 		return nil, err
-	}
-	reconnect := grpcbackoff.DefaultConfig
-	reconnect.BaseDelay, reconnect.MaxDelay = 100*time.Millisecond, 5*time.Second
-	dial := []grpc.DialOption{
-		grpc.WithDisableRetry(), grpc.WithDisableServiceConfig(),
-		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 20 * time.Second}),
-		grpc.WithWriteBufferSize(blockSize),
-	}
-	if u := w.endpoints[storageEndpoint]; u != nil {
-		options = append(options, option.WithEndpoint(net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPorts[u.Scheme]))))
-	}
-	if w.plain(storageEndpoint) {
-		// Dialled here, since Google's dialler asks the metadata server whether it has a direct path.
-		u := w.endpoints[storageEndpoint]
-		conn, err := grpc.NewClient(net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "80")),
-			append(dial, grpc.WithTransportCredentials(insecure.NewCredentials()))...)
-		if err != nil {
-			return nil, warehouse.Refusef("%s: %w", storageEndpoint, err)
-		}
-		options, dial = []option.ClientOption{option.WithGRPCConn(conn)}, nil
-	}
-	for _, d := range dial {
-		options = append(options, option.WithGRPCDialOption(d))
 	}
 	client, err := storage.NewBigQueryWriteClient(context.Background(), options...)
 	if err != nil {
@@ -95,13 +66,15 @@ func (w *Warehouse) dial() (*storage.BigQueryWriteClient, error) {
 	return client, nil
 }
 
-var defaultPorts = map[string]string{"http": "80", "https": "443"}
-
 func resource(n warehouse.Name) string {
 	return fmt.Sprintf("projects/%s/datasets/%s/tables/%s", n.Project, n.Dataset, n.Table)
 }
 
-const defaultStream = "_default"
+const (
+	defaultStream = "_default"
+	// A project may create streamsPerHour. A burst is enough for that many partitions to start at once.
+	streamsPerHour, streamBurst = 10_000, 2_500
+)
 
 // NewStream implements warehouse.Warehouse.
 func (w *Warehouse) NewStream(ctx context.Context, table string, mode warehouse.StreamMode) (warehouse.Stream, error) {
@@ -112,7 +85,7 @@ func (w *Warehouse) NewStream(ctx context.Context, table string, mode warehouse.
 	s := &stream{w: w, table: n, id: defaultStream}
 	if mode == warehouse.Immediate {
 		_, err = w.get(ctx, n)
-	} else {
+	} else if err = w.newStreams.Wait(ctx); err == nil {
 		// A repeat after a lost answer leaves an empty stream behind, which expires.
 		err = w.unary(ctx, n, func(ctx context.Context, client *storage.BigQueryWriteClient) error {
 			made, err := client.CreateWriteStream(ctx, &storagepb.CreateWriteStreamRequest{
@@ -195,7 +168,7 @@ func (j *judge) failure(ctx context.Context, s *status.Status) (again bool, _ er
 		return false, warehouse.Refusef("%w (BigQuery's service account needs roles/cloudkms.cryptoKeyEncrypterDecrypter)", err)
 	case revokedLogin.MatchString(s.Message()):
 		return false, badLogin(err)
-	case strings.Contains(s.Message(), "per-RPC creds failed"): // no token could be had
+	case strings.Contains(s.Message(), noToken):
 		return true, err
 	}
 	switch s.Code() {

@@ -116,7 +116,7 @@ func (w *Warehouse) ensure(ctx context.Context, n warehouse.Name, want warehouse
 	case errors.Is(err, warehouse.ErrNotFound):
 		t, err = w.create(ctx, n, want)
 	case err == nil:
-		t, err = w.extend(ctx, n, t, want.Columns)
+		t, err = w.extend(ctx, n, t, want)
 	}
 	if err != nil {
 		return table, err
@@ -185,7 +185,7 @@ func (w *Warehouse) insert(ctx context.Context, t *bq.Table) (*bq.Table, error) 
 }
 
 // extend adds the missing columns to the table as it was read, or fails with errStale.
-func (w *Warehouse) extend(ctx context.Context, n warehouse.Name, t *bq.Table, want []row.Column) (*bq.Table, error) {
+func (w *Warehouse) extend(ctx context.Context, n warehouse.Name, t *bq.Table, want warehouse.Spec) (*bq.Table, error) {
 	have, err := describe(n.String(), t)
 	if err != nil {
 		return nil, err
@@ -193,8 +193,8 @@ func (w *Warehouse) extend(ctx context.Context, n warehouse.Name, t *bq.Table, w
 	if have.IsView {
 		return nil, warehouse.Refusef("it is not a table that can be written to (%s)", t.Type)
 	}
-	merged, added := row.Merge(have.Columns, want)
-	if len(added) == 0 {
+	merged, changed := have.Extended(want)
+	if !changed {
 		return t, nil
 	}
 	schema, err := schemaOf(merged)

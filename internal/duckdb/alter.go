@@ -39,8 +39,8 @@ func (f *file) Ensure(ctx context.Context, want warehouse.Spec) (warehouse.Table
 }
 
 func (l *layout) lacks(want warehouse.Spec) bool {
-	_, added := row.Merge(l.Columns, want.Columns)
-	return len(added) > 0
+	_, changed := l.Extended(want)
+	return changed
 }
 
 // alter runs DDL in the table's turn. The layout is nil if there is no such table.
@@ -115,7 +115,12 @@ func checkSpec(want warehouse.Spec) error {
 }
 
 func (t *tx) extend(l *layout, want warehouse.Spec) {
-	merged, _ := row.Merge(l.Columns, want.Columns)
+	merged, _ := l.Extended(want)
+	for i, c := range l.Columns {
+		if c.Mode != merged[i].Mode {
+			t.exec(fmt.Sprintf("ALTER TABLE %s ALTER COLUMN %s DROP NOT NULL", l.sql(), identifier(c.Name)))
+		}
+	}
 	t.addColumns(l, "", l.Columns, merged)
 	t.altered(l, merged)
 }

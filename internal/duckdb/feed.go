@@ -64,7 +64,7 @@ func (intervalParser) Config() duck.ScalarFuncConfig {
 func (intervalParser) Executor() duck.ScalarFuncExecutor {
 	return duck.ScalarFuncExecutor{RowExecutor: func(args []driver.Value) (any, error) {
 		text, _ := args[0].(string)
-		if months, days, micros, ok := parseInterval([]byte(text)); ok {
+		if months, days, micros, ok := row.ParseInterval([]byte(text)); ok {
 			return duck.Interval{Months: int32(months), Days: int32(days), Micros: micros}, nil
 		}
 		return nil, nil

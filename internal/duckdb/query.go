@@ -204,7 +204,7 @@ func printValue(t *duckType, value any) any {
 	case duck.Decimal:
 		return warehouse.PrintedDecimal(v.String())
 	case duck.Interval:
-		return string(appendInterval(nil, int64(v.Months), int64(v.Days), v.Micros))
+		return string(row.AppendInterval(nil, int64(v.Months), int64(v.Days), v.Micros))
 	case time.Time:
 		return printTime(nearest[t.name].Type, v)
 	}

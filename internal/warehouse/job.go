@@ -67,6 +67,8 @@ type Traits struct {
 	MaxDigits int
 	// Nanoseconds is true if Parquet times in nanoseconds load, cut to microseconds.
 	Nanoseconds bool
+	// HalfFloats is true if Parquet's FLOAT16 loads as a number.
+	HalfFloats bool
 	// NullElements is true if a Parquet list keeps its nulls.
 	NullElements bool
 }

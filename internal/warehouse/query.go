@@ -159,6 +159,18 @@ func (r Record) MarshalJSON() ([]byte, error) {
 	return append(bytes.TrimSuffix(out.Bytes(), []byte(",")), '}'), nil
 }
 
+// Extended returns the columns that Ensure gives the table, and whether that is a change.
+func (t Table) Extended(want Spec) (columns []row.Column, changed bool) {
+	columns, added := row.Merge(t.Columns, want.Columns)
+	changed = len(added) > 0
+	for i := range columns {
+		if want.Relax && columns[i].Mode == row.Required {
+			columns[i].Mode, changed = row.Nullable, true
+		}
+	}
+	return columns, changed
+}
+
 // widths are the types that a column can be widened through, in order.
 var widths = []row.Type{row.Int64, row.Numeric, row.BigNumeric}
 

@@ -61,6 +61,13 @@ var tableTests = map[string]func(*subject){
 		s.gives("SELECT * FROM TABLE ORDER BY id", `{"id":"1","r":{"list":[{"a":"1.5","b":[]}],"element":null},"new":null}`,
 			`{"id":"2","r":null,"new":null}`, `{"id":"3","r":{"list":[{"a":null,"b":["2026-01-02"]}],"element":{}},"new":"1"}`)
 	},
+	"REQUIRED columns can be relaxed": func(s *subject) {
+		columns := s.create(`[{"name": "id", "type": "INT64", "mode": "REQUIRED"}]`)
+		if got := s.ensure(warehouse.Spec{Columns: columns, Relax: true}).Columns[0]; got.Mode != row.Nullable {
+			s.Fatalf("the column is %+v", got)
+		}
+		s.run(s.job(`{}`), 1)
+	},
 	"racers agree on one table with all their columns": func(s *subject) {
 		var group errgroup.Group
 		seen := make([]warehouse.Table, 6)

@@ -1,0 +1,17 @@
+package warehouse
+
+// Transfer is one run of BigQuery's Data Transfer Service, which replaces the rows of a scratch
+// table with files in S3. It holds a secret, so it is never stored or logged.
+type Transfer struct {
+	// Name is unique to this transfer, and starts with what finds it again if it is left behind.
+	Name             string
+	Table, Partition string
+	// Path is an s3:// URL, in which one * stands for any text.
+	Path   string
+	Format Format
+	CSV    CSVLayout
+
+	AccessKeyID, SecretAccessKey string
+	// ServiceAccount runs the transfer, if not the caller.
+	ServiceAccount string
+}
