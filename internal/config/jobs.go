@@ -1,6 +1,7 @@
 package config
 
 import (
+	"github.com/bqferry/bqferry/internal/hive"
 	"github.com/bqferry/bqferry/internal/lake"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/stream"
@@ -23,7 +24,7 @@ func newJob(kind pipeline.Kind) job {
 	case pipeline.Lake:
 		return &lakeJob{}
 	default:
-		return &lakeJob{}
+		return &tableJob{}
 	}
 }
 
@@ -58,9 +59,23 @@ func (j *lakeJob) open(env pipeline.Env) (pipeline.Pipeline, error) {
 	return lake.New(j.Config, env), nil
 }
 
+type tableJob struct {
+	hive.Config `yaml:",inline"`
+	Watched     `yaml:",inline"`
+}
+
+func (j *tableJob) options() *pipeline.Options { return &j.Options }
+func (j *tableJob) tables() []string           { return []string{j.Table} }
+
+func (j *tableJob) open(env pipeline.Env) (pipeline.Pipeline, error) {
+	return hive.New(j.Config, env), nil
+}
+
 func markAdHoc(j job) {
 	switch j := j.(type) {
 	case *lakeJob:
+		j.AdHoc = true
+	case *tableJob:
 		j.AdHoc = true
 	}
 }
