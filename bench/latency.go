@@ -30,6 +30,9 @@ var _ = register("latency", "From a message to its visible row under `serve`, wi
 			command: []string{b.bqferry, "serve", "--listen", "127.0.0.1:0", "-c", config}, env: []string{"RUN=latency"},
 			check: func([]byte) error { return wantCount(table, r.server.Count(table), 1+latencyMessages) },
 		}
+		if b.keep {
+			return b.hold([]contender{{bqferry, func() (trial, error) { return serve, nil }}})
+		}
 		ctx, stop := context.WithTimeout(b.ctx, 3*time.Minute)
 		defer stop()
 		var waits []time.Duration

@@ -57,7 +57,7 @@ type bench struct {
 func main() {
 	log.SetFlags(0)
 	b := &bench{}
-	flag.IntVar(&b.events, "events", 500_000, "events in a run; other inputs are scaled to match")
+	flag.IntVar(&b.events, "events", 1_000_000, "events in a run; other inputs are scaled to match")
 	flag.IntVar(&b.runs, "runs", 3, "runs of each program, of which the median is shown")
 	flag.StringVar(&b.only, "only", "", "run only the `cases` whose \"case/program\" contains this text")
 	flag.BoolVar(&b.keep, "keep", false, "set up the first case, print its commands and wait, for profiling")

@@ -14,7 +14,7 @@ import (
 )
 
 var _ = register("shapes", "Kafka JSON to Storage Write, for messages unlike the usual events", func(b *bench) error {
-	n := max(b.events/2, 1)
+	n := max(b.events/4, 1)
 	const eventBytes = 500
 	fifth := (n + 4) / 5
 	for _, t := range []topic{
