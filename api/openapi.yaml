@@ -137,6 +137,21 @@ paths:
         "200": {$ref: "#/components/responses/Run"}
         "202": {$ref: "#/components/responses/Run"}
         default: {$ref: "#/components/responses/Error"}
+  /v1/pipelines/{name}/dismiss:
+    post:
+      operationId: dismiss
+      summary: Accept what a pipeline has set aside as it is, so that it stops alerting
+      parameters:
+        - $ref: "#/components/parameters/Name"
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/Period"}}}
+      responses:
+        "200":
+          description: How many records or files that was.
+          content:
+            application/json:
+              schema: {type: object, required: [dismissed], properties: {dismissed: {type: integer, format: int64}}}
+        default: {$ref: "#/components/responses/Error"}
   /v1/runs/{id}:
     get:
       operationId: getRun

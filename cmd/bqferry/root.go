@@ -70,7 +70,7 @@ or into a DuckDB file. Every record lands exactly once, and no value is lost to 
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Start here:", []*cobra.Command{a.loadCommand(), a.queryCommand()}},
+		{"Start here:", []*cobra.Command{a.demoCommand(), a.loadCommand(), a.queryCommand()}},
 		{"With a config:", []*cobra.Command{a.initCommand(), a.checkCommand(), a.runCommand(), a.serveCommand()}},
 		{"Look after it:", []*cobra.Command{a.statusCommand(), a.verifyCommand(), a.errorsCommand(), a.offsetsCommand()}},
 	} {

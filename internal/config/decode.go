@@ -108,7 +108,7 @@ func (d *document) decodeStruct(node *yaml.Node, into reflect.Value, path string
 		if index, ok := fields[p.key.Value]; ok {
 			faults = append(faults, d.decode(p.value, into.FieldByIndex(index), strings.TrimPrefix(path+"."+p.key.Value, ".")))
 		} else {
-			faults = append(faults, d.unknownKey(p.key, path, slices.Sorted(maps.Keys(fields))))
+			faults = append(faults, d.unknownKey(p, path, slices.Sorted(maps.Keys(fields))))
 		}
 	}
 	return errors.Join(faults...)
@@ -116,8 +116,8 @@ func (d *document) decodeStruct(node *yaml.Node, into reflect.Value, path string
 
 var keyLike = regexp.MustCompile(`^[\w.-]{1,40}`)
 
-func (d *document) unknownKey(key *yaml.Node, path string, valid []string) error {
-	where := ""
+func (d *document) unknownKey(p pair, path string, valid []string) error {
+	key, where := p.key, ""
 	if path != "" {
 		where = " in " + path
 	}
@@ -126,6 +126,9 @@ func (d *document) unknownKey(key *yaml.Node, path string, valid []string) error
 	switch rest := key.Value[len(name):]; {
 	case strings.HasPrefix(rest, ":") || strings.HasPrefix(rest, "="):
 		return d.errorAt(key, "write a colon and a space after %q", name)
+	case path != "" && isNull(p.value) && levenshtein.ComputeDistance(name, Nearest(name, valid)) > 2:
+		// It may be the rest of a password.
+		return d.errorAt(key, "an unknown key%s has no value; put a value that holds a comma in quotes. The keys are %s", where, strings.Join(valid, ", "))
 	case strings.Contains(key.Value, "\u00a0"):
 		return d.errorAt(key, "this line has a no-break space; use plain spaces")
 	}

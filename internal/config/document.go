@@ -190,7 +190,7 @@ func (d *document) pairs(mapping *yaml.Node) ([]pair, error) {
 	return withDefaults(own, merged), nil
 }
 
-const maxValues = 500_000
+const maxValues = 200_000
 
 // withDefaults adds to own the keys that it lacks.
 func withDefaults(own, defaults []pair) []pair {

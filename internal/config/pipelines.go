@@ -24,7 +24,15 @@ type entry struct {
 }
 
 // Pipelines returns the streams, lakes and tables, or all that is wrong with them.
-func (c *Config) Pipelines() ([]fleet.Entry, error) {
+func (c *Config) Pipelines() (list []fleet.Entry, err error) {
+	entries, err := c.entries()
+	for _, e := range entries {
+		list = append(list, e.forFleet())
+	}
+	return list, err
+}
+
+func (c *Config) entries() ([]entry, error) {
 	var entries []entry
 	var faults []error
 	for _, section := range []struct {
@@ -52,14 +60,7 @@ func (c *Config) Pipelines() ([]fleet.Entry, error) {
 			}
 		}
 	}
-	if err := errors.Join(faults...); err != nil {
-		return nil, err
-	}
-	var list []fleet.Entry
-	for _, e := range entries {
-		list = append(list, e.forFleet())
-	}
-	return list, nil
+	return entries, errors.Join(faults...)
 }
 
 func (e entry) forFleet() fleet.Entry {

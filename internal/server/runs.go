@@ -2,10 +2,10 @@ package server
 
 import (
 	"net/http"
-	"net/url"
 	"strconv"
 	"strings"
 
+	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/fleet"
 	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/pipeline"
@@ -43,6 +43,26 @@ func (s *Server) startRetry(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	return start(w, r, m, body, fleet.Order{By: fleet.ByRetry})
+}
+
+func (s *Server) dismiss(w http.ResponseWriter, r *http.Request) error {
+	m, err := s.member(r)
+	if err != nil {
+		return err
+	}
+	var body period.Spec
+	if err := decodeBody(w, r, &body); err != nil {
+		return err
+	}
+	p, err := periodFor(m, body)
+	if err != nil {
+		return err
+	}
+	n, err := m.Dismiss(r.Context(), p)
+	if err != nil {
+		return refuse(http.StatusServiceUnavailable, "%v", err)
+	}
+	return reply(w, http.StatusOK, map[string]int64{"dismissed": n})
 }
 
 func start(w http.ResponseWriter, r *http.Request, m *fleet.Member, spec period.Spec, order fleet.Order) error {
@@ -148,12 +168,9 @@ func (s *Server) sync(w http.ResponseWriter, r *http.Request) error {
 
 // namesSource reports whether prefix is the source's URL, or its path within its bucket.
 func namesSource(prefix, source string) bool {
-	u, err := url.Parse(source)
-	if err != nil {
-		return false
-	}
+	at, err := bucket.Parse(source, "")
 	prefix = strings.Trim(prefix, "/")
-	return prefix == strings.Trim(u.Path, "/") || prefix == strings.Trim(u.Scheme+"://"+u.Host+u.Path, "/")
+	return err == nil && (prefix == at.Path || prefix == at.String())
 }
 
 func waitForAll(r *http.Request, tickets []*fleet.Ticket) (runs []state.Run, err error) {

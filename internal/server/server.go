@@ -84,6 +84,7 @@ func (s *Server) routes() []route {
 		{"GET /v1/pipelines/{name}/errors", false, s.problems},
 		{"POST /v1/pipelines/{name}/runs", false, s.startRun},
 		{"POST /v1/pipelines/{name}/retry", false, s.startRetry},
+		{"POST /v1/pipelines/{name}/dismiss", false, s.dismiss},
 		{"GET /v1/runs/{id}", false, s.getRun},
 		{"POST /v1/sync", false, s.sync},
 		{"POST /v1/events", false, s.event},

@@ -190,16 +190,17 @@ func TestStatusFollowsTheSpec(t *testing.T) {
 	wg.Wait()
 	c.fleet.Member("orders").Refresh(t.Context())
 	for request, want := range map[string]string{
-		"GET /":                           "<title>bqferry",
-		"GET /page/app.js":                "refresh",
-		"GET /health":                     "ok",
-		"GET /ready":                      "ok",
-		"GET /metrics":                    `bqferry_records_dead_total{cause="invalid_json",kind="lake",pipeline="orders"} 1`,
-		"GET /v1/status":                  "BqferryErrorFileOverdue",
-		"GET /v1/pipelines/orders":        `"trigger":"retry"`,
-		"GET /v1/pipelines/clicks":        `"kind":"stream"`,
-		"GET /v1/pipelines/orders/errors": "type_mismatch",
-		"GET /v1/pipelines/clicks/errors": `"errors":[]`,
+		"GET /":                             "<title>bqferry",
+		"GET /page/app.js":                  "refresh",
+		"GET /health":                       "ok",
+		"GET /ready":                        "ok",
+		"GET /metrics":                      `bqferry_records_dead_total{cause="invalid_json",kind="lake",pipeline="orders"} 1`,
+		"POST /v1/pipelines/orders/dismiss": `{"dismissed":1}`,
+		"GET /v1/status":                    "BqferryErrorFileOverdue",
+		"GET /v1/pipelines/orders":          `"trigger":"retry"`,
+		"GET /v1/pipelines/clicks":          `"kind":"stream"`,
+		"GET /v1/pipelines/orders/errors":   "type_mismatch",
+		"GET /v1/pipelines/clicks/errors":   `"errors":[]`,
 	} {
 		if answer := c.want(200, request, ""); !strings.Contains(answer, want) {
 			t.Errorf("%s lacks %s: %s", request, want, answer)

@@ -130,9 +130,12 @@ func (f *Fake) Locate(object string) (pipeline.Request, bool) {
 	return pipeline.Request{Period: pipeline.Period{From: hour, To: hour.Add(time.Hour)}}, ok && err == nil
 }
 
-func (f *Fake) Dismiss(context.Context, pipeline.Period) (int64, error) { return 0, nil }
-func (f *Fake) Check(context.Context) []pipeline.Check                  { return nil }
-func (f *Fake) Close() error                                            { return nil }
+func (f *Fake) Dismiss(context.Context, pipeline.Period) (int64, error) {
+	return int64(len(f.Aside)), nil
+}
+
+func (f *Fake) Check(context.Context) []pipeline.Check { return nil }
+func (f *Fake) Close() error                           { return nil }
 
 func (f *Fake) Verify(context.Context, pipeline.Period) (pipeline.Verification, error) {
 	return pipeline.Verification{}, nil

@@ -66,10 +66,10 @@ async function refresh() {
   render();
 }
 
-// Listing errors may query the warehouse, so it is done on opening and after a change, not on a timer.
+// Listing errors may be a billed query, so it is done on opening and when the picture changes, not on a timer.
 async function loadProblems(opened) {
   const { totals, error_files: files, runs, last_dead: lastDead, can_retry: canRetry } = opened.detail;
-  const version = [totals.dead, totals.rescued, files, !lastDead, runs?.find((run) => run.result && run.trigger === 'retry')?.id].join();
+  const version = [!totals.dead, !totals.rescued, files, !lastDead, runs?.find((run) => run.result && run.trigger === 'retry')?.id].join();
   if (!canRetry || opened.listing || version === opened.problemsVersion) return;
   opened.listing = true;
   opened.problems = await call(`${pathOf(opened.name)}/errors`).catch((error) => ({ error: error.message }));
@@ -96,6 +96,14 @@ async function start(what, endpoint, body) {
   }, () => {}); // a long run outlasts the request, and shows in the list of runs
 }
 
+async function dismiss(opened) {
+  if (!confirm('Accept these errors as they are? They will no longer be listed, retried or alerted on.')) return;
+  const { dismissed } = await call(`${pathOf(opened.name)}/dismiss`, {});
+  toast(`${dismissed} dismissed.`);
+  opened.problemsVersion = undefined;
+  refresh();
+}
+
 function askBackfill(period = '') {
   form.reset();
   form.elements.from.value = form.elements.to.value = period;
@@ -110,6 +118,7 @@ const actions = {
   runs: () => { open.allRuns = !open.allRuns; },
   run: () => start('Run', 'runs', {}).catch((error) => toast(error.message)),
   retry: () => start('Retry', 'retry', {}).catch((error) => toast(error.message)),
+  dismiss: () => dismiss(open).catch((error) => toast(error.message)),
   backfill: () => askBackfill(),
   cell: (period) => period && open.detail.kind !== 'stream' && askBackfill(period),
   close: () => dialog.close(),

@@ -23,7 +23,7 @@ export function detail(p, problems, view) {
     figures(p),
     charts(p, view),
     calendar(p, view.cell),
-    p.can_retry && card('Errors', null, errors(problems)),
+    p.can_retry && card('Errors', problems?.errors?.length > 0 && h('button.quiet', { 'data-action': 'dismiss' }, 'Dismiss all…'), errors(problems)),
     card('Recent runs', p.runs?.length > 8 && h('button.quiet', { 'data-action': 'runs' }, view.allRuns ? 'Show fewer' : `Show all ${p.runs.length}`),
       runs(p, view.allRuns ? Infinity : 8)),
     card('Schema changes', null, changes(p.schema_changes ?? [])),
