@@ -56,8 +56,7 @@ func (l Load) Set(key string, value any) {
 // Remember stores a load, in place of any earlier one into its table. One with a login is left
 // out, since that may hold a secret.
 func Remember(ctx context.Context, b *bucket.Bucket, l Load) error {
-	registry, _ := l.Keys["registry"].(map[string]any)
-	if l.Keys["auth"] != nil || l.Keys["tls"] != nil || len(registry) > 1 || strings.ContainsAny(fmt.Sprint(registry["url"]), "@?") {
+	if l.mayHoldSecret() {
 		return nil
 	}
 	l.Version, l.Keys = formatVersion, maps.Clone(l.Keys)
@@ -69,6 +68,20 @@ func Remember(ctx context.Context, b *bucket.Bucket, l Load) error {
 		return err
 	}
 	return b.WriteAll(ctx, folder+"/"+url.QueryEscape(l.Table())+".json", data, bucket.WriteOptions{})
+}
+
+// mayHoldSecret goes by shape, since every login is a set of keys below one of the pipeline's.
+func (l Load) mayHoldSecret() bool {
+	for key, value := range l.Keys {
+		nested, ok := value.(map[string]any)
+		if !ok || key == "columns" || key == "csv" {
+			continue
+		}
+		if address, _ := nested["url"].(string); len(nested) > 1 || address == "" || strings.ContainsAny(address, "@?") {
+			return true
+		}
+	}
+	return false
 }
 
 // Recall returns the loads that are remembered.

@@ -1,0 +1,43 @@
+package e2e
+
+import (
+	"errors"
+	"os/exec"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/twmb/franz-go/pkg/kfake"
+)
+
+// TestCLI runs the scripts in testdata/cli. They have two commands of their own:
+//
+//	bqferry CODE ARG...   runs the binary, which must exit with CODE
+//	produce FILE          sends each line to the topic orders of the broker at $KAFKA
+func TestCLI(t *testing.T) {
+	path := binary(t)
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata/cli",
+		Setup: func(env *testscript.Env) error {
+			kafka := startKafka(t, kfake.SeedTopics(2, "orders"))
+			env.Values["kafka"] = kafka
+			env.Vars = append(append(env.Vars, scrubbedEnv(env.WorkDir)...), "KAFKA="+kafka.Addr)
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"bqferry": func(ts *testscript.TestScript, _ bool, args []string) {
+				code, err := 0, ts.Exec(path, args[1:]...)
+				if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+					code, err = exit.ExitCode(), nil
+				}
+				if ts.Check(err); strconv.Itoa(code) != args[0] {
+					ts.Fatalf("exit code %d, want %s", code, args[0])
+				}
+			},
+			"produce": func(ts *testscript.TestScript, _ bool, args []string) {
+				ts.Value("kafka").(*broker).produce("orders", strings.Split(strings.TrimSpace(ts.ReadFile(args[0])), "\n")...)
+			},
+		},
+	})
+}
