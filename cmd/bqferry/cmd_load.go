@@ -15,6 +15,7 @@ import (
 	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/config"
 	"github.com/bqferry/bqferry/internal/fleet"
+	"github.com/bqferry/bqferry/internal/hive"
 	"github.com/bqferry/bqferry/internal/pipeline"
 )
 
@@ -160,16 +161,16 @@ func describeSource(ctx context.Context, source string, flags *pflag.FlagSet) (a
 		return l, usagef("SOURCE: %w", err)
 	}
 	switch format := strings.ToLower(flags.Lookup("format").Value.String()); {
-	case flags.Changed("partition-field"):
+	case flags.Changed("partition-field") || flags.Changed("mode"): // only a table has these
 	case format == "json" || format == "ndjson" || format == "jsonl":
 		l.Kind = pipeline.Lake
 	case format == "":
-		found, err := adhoc.KindOfFiles(ctx, location)
+		isTable, err := hive.Recognize(ctx, source)
 		if err != nil {
 			return l, fmt.Errorf("look at %s: %w", location, err)
 		}
-		if found != "" || !flags.Changed("mode") {
-			l.Kind = cmp.Or(found, pipeline.Lake)
+		if !isTable {
+			l.Kind = pipeline.Lake
 		}
 	}
 	return l, nil
