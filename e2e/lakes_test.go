@@ -1,0 +1,255 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/bqferry/bqferry/internal/bqtest"
+	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/bucket/buckettest"
+	"github.com/bqferry/bqferry/internal/pipeline"
+	"github.com/bqferry/bqferry/internal/row"
+	"github.com/bqferry/bqferry/internal/testenv"
+)
+
+// lakeSite is a workspace with a warehouse and a bucket. The servers are nil for DuckDB.
+type lakeSite struct {
+	*workspace
+	gcs    *buckettest.Server
+	server *bqtest.Server
+}
+
+func lakeOnDuckDB(t *testing.T) *lakeSite { return &lakeSite{workspace: newWorkspace(t)} }
+
+func lakeOnBigQuery(t *testing.T) *lakeSite {
+	s := &lakeSite{workspace: newWorkspace(t), gcs: buckettest.GCS(t, "own", "bos-lake", "bos-errors")}
+	s.server = bqtest.Start(t, bqtest.Options{GCSEndpoint: s.gcs.Endpoint})
+	s.Env = []string{"BQFERRY_WAREHOUSE=" + s.server.URL(), "BQFERRY_BUCKET=" + s.gcs.URL("own")}
+	return s
+}
+
+func onBothLakeSites(t *testing.T, test func(*testing.T, *lakeSite)) {
+	t.Run("duckdb", func(t *testing.T) { test(t, lakeOnDuckDB(t)) })
+	t.Run("bigquery", func(t *testing.T) { test(t, lakeOnBigQuery(t)) })
+}
+
+// place returns the URL of a bucket in Cloud Storage, or of a folder that stands in for it.
+func (s *lakeSite) place(name string) string {
+	if s.gcs == nil {
+		return filepath.Join(s.Dir, name)
+	}
+	return s.gcs.URL(name)
+}
+
+// values returns the column v of a query, sorted.
+func (s *lakeSite) values(sql string) (values []string) {
+	s.t.Helper()
+	for _, r := range s.query(sql) {
+		values = append(values, fmt.Sprint(r["v"]))
+	}
+	slices.Sort(values)
+	return values
+}
+
+func (s *lakeSite) wantValues(sql string, want ...string) {
+	s.t.Helper()
+	if diff := cmp.Diff(slices.Sorted(slices.Values(want)), s.values(sql)); diff != "" {
+		s.t.Fatalf("%s (-want +got):\n%s", sql, diff)
+	}
+}
+
+// startMinIOLake starts MinIO on loopback with the bucket "lake", and returns the options of its URLs.
+func startMinIOLake(t *testing.T, w *workspace) (options string) {
+	const user, password = "lake-test", "lake-test-secret"
+	server := newWorkspace(t)
+	server.Env = []string{"MINIO_ROOT_USER=" + user, "MINIO_ROOT_PASSWORD=" + password, "MINIO_BROWSER=off", "MINIO_UPDATE=off"}
+	if err := os.MkdirAll(filepath.Join(server.Dir, "data", "lake"), 0o777); err != nil {
+		t.Fatal(err)
+	}
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	free.Close()
+	p := server.startProgram(testenv.Program(t, "minio"), "server", "--quiet", "--address", free.Addr().String(), "data")
+	endpoint := "http://" + free.Addr().String()
+	eventually(t, "MinIO", func() bool {
+		if p.exited() {
+			t.Fatalf("MinIO ended with %s", p.wait())
+		}
+		answer, err := http.Get(endpoint + "/minio/health/cluster")
+		return err == nil && answer.Body.Close() == nil && answer.StatusCode == http.StatusOK
+	})
+	for name, value := range map[string]string{"AWS_ACCESS_KEY_ID": user, "AWS_SECRET_ACCESS_KEY": password, "AWS_EC2_METADATA_DISABLED": "true"} {
+		t.Setenv(name, value)
+		w.Env = append(w.Env, name+"="+value)
+	}
+	return "?region=us-east-1&endpoint=" + endpoint
+}
+
+func TestLakeFromMinIO(t *testing.T) {
+	onBothLakeSites(t, func(t *testing.T, s *lakeSite) {
+		sourceURL := "s3://lake/topics/orders" + startMinIOLake(t, s.workspace)
+		source, errorBucket := buckettest.Open(t, sourceURL), buckettest.Open(t, s.place("bos-errors"))
+		s.write("bqferry.yaml", fmt.Sprintf("lakes:\n  - source: %q\n    table: raw.orders\n    mirror: %q\n    errors: %q\n    evolve: ${EVOLVE:-false}\n",
+			sourceURL, s.place("bos-lake"), s.place("bos-errors")))
+		run := func(want pipeline.Outcome, args ...string) pipeline.Result {
+			t.Helper()
+			got := s.results(0, args...)[0]
+			if got.Outcome != want {
+				t.Fatalf("%v: want %s, got %+v", args, want, got)
+			}
+			return got
+		}
+		s.run(0, "check")
+		s.run(99, "run")
+
+		const old, odd = "year=2026/month=03/day=01/hour=04/orders+0+0000000000.json", "year=2026/month=03/day=02/hour=05/é 서울 %20&.json"
+		buckettest.Put(t, source, old, `{"id":1}`+"\n"+`{"id":2}`+"\n")
+		buckettest.Put(t, source, odd, `{"id":3}`+strings.Repeat(" ", 9<<20)+"\n") // uploaded in parts
+		run(pipeline.Loaded, "run")
+		run(pipeline.Unchanged, "run")
+		s.wantValues("SELECT _source_file AS v FROM raw.orders WHERE id = 3", "s3://lake/topics/orders/"+odd)
+		if got := buckettest.Keys(t, buckettest.Open(t, s.place("bos-lake"))); !slices.Equal(got, []string{"topics/orders/" + old, "topics/orders/" + odd}) {
+			t.Errorf("the mirror has %q", got)
+		}
+
+		buckettest.Put(t, source, old, `{"id":4,"coupon":"x"}`+"\n")
+		if got := run(pipeline.Loaded, "run"); got.Retired != 2 || got.Rescued != 1 {
+			t.Errorf("%+v", got)
+		}
+		if got := buckettest.Keys(t, errorBucket); !slices.Equal(got, []string{"new_field/topics/orders/" + old}) {
+			t.Errorf("the error bucket has %q", got)
+		}
+		if listed := s.run(0, "errors", "list").Stdout; !strings.Contains(listed, old+":1") || !strings.Contains(listed, "coupon") {
+			t.Errorf("errors list says:\n%s", listed)
+		}
+		run(pipeline.Unchanged, "errors", "retry")
+		s.Env = append(s.Env, "EVOLVE=true")
+		run(pipeline.Loaded, "errors", "retry")
+		s.wantValues("SELECT coupon AS v FROM raw.orders WHERE _rescued IS NULL", "x", "<nil>")
+		s.wantValues("SELECT id AS v FROM raw.orders_history WHERE id IS NOT NULL", "1", "2", "3", "4", "4")
+		if got := buckettest.Keys(t, errorBucket); got != nil {
+			t.Errorf("the error bucket still has %q", got)
+		}
+		s.run(0, "verify")
+	})
+}
+
+type lakeCase struct {
+	ID     string
+	Schema json.RawMessage
+	Input  []string
+	Want   []struct {
+		Row     map[string]any
+		Rescued []string
+		Dead    string
+		Skip    bool
+	}
+}
+
+func TestConversionCasesThroughLoad(t *testing.T) {
+	text, err := os.ReadFile(testenv.Shared(t, "cases", "conversions.jsonl"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	onBothLakeSites(t, func(t *testing.T, s *lakeSite) {
+		for i, c := range jsonLines[lakeCase](t, string(text)) {
+			t.Run(c.ID, func(t *testing.T) {
+				w := *s.workspace
+				w.t = t
+				c.check(t, &w, fmt.Sprintf("cases.c%d", i))
+			})
+		}
+	})
+}
+
+func (c lakeCase) check(t *testing.T, w *workspace, table string) {
+	args := []string{"load", w.write(c.ID+".ndjson", strings.Join(c.Input, "\n")+"\n"), table}
+	if string(c.Schema) != "null" {
+		args = append(args, "--schema", w.write(c.ID+".schema.json", string(c.Schema)))
+		// A case that expects a new field to be rescued is of a table that may not change.
+		for _, want := range c.Want {
+			for _, path := range want.Rescued {
+				if name := path[strings.LastIndex(path, ".")+1:]; !strings.Contains(strings.ToLower(string(c.Schema)), `"`+strings.ToLower(name)+`"`) {
+					args = append(args, "--evolve=false")
+				}
+			}
+		}
+	}
+	result := w.results(0, args...)[0]
+	rows := make(map[string]map[string]any)
+	for _, r := range w.query("SELECT * FROM " + table) {
+		rows[r[row.SourceLineColumn].(string)] = r
+	}
+	want := pipeline.Counts{Read: int64(len(c.Want)), Bytes: result.Bytes, RescuedBy: result.RescuedBy}
+	for i, line := range c.Want {
+		got := rows[fmt.Sprint(i+1)]
+		rescued, _ := got[row.RescuedColumn].(map[string]any)
+		maps.DeleteFunc(got, func(name string, _ any) bool { return row.IsOwn(name) })
+		if diff := cmp.Diff(line.Row, got) + cmp.Diff(slices.Sorted(slices.Values(line.Rescued)), slices.Sorted(maps.Keys(rescued))); diff != "" {
+			t.Errorf("line %d (-want +got):\n%s", i+1, diff)
+		}
+		switch {
+		case line.Skip:
+			want.Skipped++
+		case line.Dead == "required":
+			want.AddDead(row.MissingRequired)
+		case line.Dead != "":
+			want.AddDead(row.Cause(line.Dead))
+		default:
+			want.Written++
+			want.Rescued += int64(min(1, len(line.Rescued)))
+		}
+	}
+	if diff := cmp.Diff(want, result.Counts); diff != "" {
+		t.Errorf("counts (-want +got):\n%s", diff)
+	}
+}
+
+func TestAYearOfHourlyFoldersTakesAJobADay(t *testing.T) {
+	s := lakeOnBigQuery(t)
+	start := time.Date(2025, 1, 1, 0, 0, 0, 0, time.UTC)
+	for i := range 365 * 24 {
+		s.write(start.Add(time.Duration(i)*time.Hour).Format("lake/year=2006/month=01/day=02/hour=15/a.json"), fmt.Sprintf(`{"id":%d}`, i))
+	}
+	s.write("bqferry.yaml", "lakes:\n  - {source: lake, table: raw.year}\n")
+	got := s.results(0, "run")[0]
+	if jobs := len(s.server.Jobs()); got.Written != 8760 || s.server.Count("raw.year_history") != 8760 || jobs > 400 {
+		t.Errorf("%d rows in %d jobs", got.Written, jobs)
+	}
+}
+
+func TestAnEventLoadsItsFile(t *testing.T) {
+	s := lakeOnBigQuery(t)
+	s.write("bqferry.yaml", fmt.Sprintf("lakes:\n  - {source: %q, table: raw.t}\n", s.place("bos-lake/orders")))
+	_, url := s.serve("--no-schedule")
+	const key = "orders/dt=2020-01-01/a b.json"
+	if err := buckettest.Open(t, s.place("bos-lake")).WriteAll(t.Context(), key, []byte(`{"id":1}`), bucket.WriteOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	for range 2 {
+		answer, err := http.Post(url+"/v1/events", "application/json", strings.NewReader(
+			`{"message":{"attributes":{"eventType":"OBJECT_FINALIZE","bucketId":"bos-lake","objectId":"`+key+`"}}}`))
+		if err != nil {
+			t.Fatal(err)
+		}
+		body, _ := io.ReadAll(answer.Body)
+		answer.Body.Close()
+		if rows := s.server.Count("raw.t_history"); answer.StatusCode/100 != 2 || rows != 1 {
+			t.Errorf("%d rows after %s: %s", rows, answer.Status, body)
+		}
+	}
+}
