@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
@@ -20,6 +19,7 @@ var errEnough = errors.New("the sample is full")
 // sampler gathers the records that a new table is typed from.
 type sampler struct {
 	shape         *row.Shape
+	unreadable    atomic.Int32
 	records, size int
 	decoder       decode.JSON
 	builder       row.Builder
@@ -36,7 +36,7 @@ func (r *run) sample(ctx context.Context, tasks []*task, shape *row.Shape) (bool
 		if err != nil {
 			return false, err
 		}
-		for len(files) > 0 && !s.full() {
+		for len(files) > 0 && !s.full() && s.unreadable.Load() <= maxUnreadable {
 			n, size := 1, files[0].Size
 			for ; n < min(len(files), bucket.Parallel) && size+files[n].Size < blockSize; n++ {
 				size += files[n].Size
@@ -58,7 +58,7 @@ func (s *sampler) full() bool { return s.records >= target.SampleSize || s.size 
 // read takes in one file, or several small ones, which are fetched at once and then taken in order.
 func (s *sampler) read(ctx context.Context, files []file) error {
 	if len(files) == 1 {
-		return readBlocks(ctx, files[0], s.add)
+		return s.readBlocks(ctx, files[0], s.add)
 	}
 	texts := make(map[string]*[]byte)
 	for _, f := range files {
@@ -66,17 +66,19 @@ func (s *sampler) read(ctx context.Context, files []file) error {
 	}
 	var size atomic.Int64
 	err := bucket.Each(ctx, files, func(ctx context.Context, f file) error {
-		return readBlocks(ctx, f, func(text []byte) bool {
+		return s.readBlocks(ctx, f, func(text []byte) bool {
 			*texts[f.url] = append(*texts[f.url], text...)
 			return size.Add(int64(len(text))) < maxHeld
 		})
 	})
-	_ = slices.IndexFunc(files, func(f file) bool { return !s.add(*texts[f.url]) })
+	for _, f := range files {
+		s.add(*texts[f.url])
+	}
 	return err
 }
 
 // readBlocks calls each until it returns false. It passes over whatever is wrong with the file.
-func readBlocks(ctx context.Context, f file, each func(text []byte) bool) error {
+func (s *sampler) readBlocks(ctx context.Context, f file, each func(text []byte) bool) error {
 	l := load{file: f}
 	l.read(ctx, splitter{semaphore.NewWeighted(1), func(b block) error {
 		defer b.release()
@@ -85,6 +87,9 @@ func readBlocks(ctx context.Context, f file, each func(text []byte) bool) error 
 		}
 		return nil
 	}}, func(int64) {})
+	if l.err != nil && !errors.Is(l.err, errEnough) {
+		s.unreadable.Add(1)
+	}
 	return ctx.Err()
 }
 

@@ -19,6 +19,13 @@ import (
 // Hook stands between a client and the store. It may answer by itself, call next, or both.
 type Hook func(w http.ResponseWriter, r *http.Request, next http.Handler)
 
+// Owner is the part of a test that a server needs, so that a benchmark's program can have one too.
+type Owner interface {
+	Helper()
+	Fatal(args ...any)
+	Cleanup(func())
+}
+
 // Server is a running store.
 type Server struct {
 	// Endpoint is http://127.0.0.1:PORT.
@@ -31,7 +38,7 @@ type Server struct {
 }
 
 // GCS starts fake-gcs-server with these buckets, until the test ends.
-func GCS(t testing.TB, buckets ...string) *Server {
+func GCS(t Owner, buckets ...string) *Server {
 	t.Helper()
 	s := start(t, bucket.GCS, "")
 	fake, err := fakestorage.NewServerWithOptions(fakestorage.Options{
@@ -48,7 +55,7 @@ func GCS(t testing.TB, buckets ...string) *Server {
 }
 
 // S3 starts gofakes3 with these buckets, until the test ends.
-func S3(t testing.TB, buckets ...string) *Server {
+func S3(t Owner, buckets ...string) *Server {
 	t.Helper()
 	s := start(t, bucket.S3, "&region=us-east-1&anonymous=true")
 	backend := s3mem.New()
@@ -61,7 +68,7 @@ func S3(t testing.TB, buckets ...string) *Server {
 	return s
 }
 
-func start(t testing.TB, scheme, options string) *Server {
+func start(t Owner, scheme, options string) *Server {
 	s := &Server{scheme: scheme, options: options}
 	listener := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.requests.Add(1)

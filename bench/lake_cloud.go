@@ -1,0 +1,162 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/bqferry/bqferry/internal/bqtest"
+	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/bucket/buckettest"
+)
+
+var _ = register("lake-tick", "Requests of a run that finds nothing new, with 8 files an hour", lakeTick)
+
+// A cloud is S3, Cloud Storage and BigQuery in this process. Its large staged parts are counted, not kept.
+type cloud struct {
+	b        *bench
+	s3, gcs  *buckettest.Server
+	server   *bqtest.Server
+	own      *bucket.Bucket
+	cleanups []func()
+
+	mu    sync.Mutex
+	lines map[string]int
+}
+
+func (c *cloud) Helper()           {}
+func (c *cloud) Fatal(args ...any) { log.Panic(args...) }
+func (c *cloud) Cleanup(f func())  { c.cleanups = append(c.cleanups, f) }
+
+func (b *bench) withCloud(use func(*cloud) error) (err error) {
+	c := &cloud{b: b, lines: make(map[string]int)}
+	defer func() {
+		for _, cleanup := range slices.Backward(c.cleanups) {
+			cleanup()
+		}
+	}()
+	c.s3, c.gcs = buckettest.S3(c, "lake"), buckettest.GCS(c, "own", "mirror")
+	c.gcs.SetHook(c.countParts)
+	if c.own, err = bucket.OpenURL(b.ctx, c.gcs.URL("own")); err != nil {
+		return err
+	}
+	if c.server, err = startServer(bqtest.Options{CountOnly: true, GCSEndpoint: c.gcs.Endpoint}); err != nil {
+		return err
+	}
+	c.Cleanup(c.server.Close)
+	return use(c)
+}
+
+// countParts takes over the chunked uploads to stage/, and stores an empty row for each of their lines.
+func (c *cloud) countParts(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	if name := r.URL.Query().Get("name"); r.URL.Query().Get("uploadType") == "resumable" && strings.HasPrefix(name, "stage/") {
+		w.Header().Set("Location", c.gcs.Endpoint+"/counted/"+name)
+		return
+	}
+	name, counted := strings.CutPrefix(r.URL.Path, "/counted/")
+	if !counted {
+		next.ServeHTTP(w, r)
+		return
+	}
+	lines, buffer := 0, make([]byte, 256<<10)
+	for n, err := 0, error(nil); err == nil; lines += bytes.Count(buffer[:n], []byte("\n")) {
+		n, err = r.Body.Read(buffer)
+	}
+	c.mu.Lock()
+	c.lines[name] += lines
+	lines = c.lines[name]
+	c.mu.Unlock()
+	if strings.HasSuffix(r.Header.Get("Content-Range"), "/*") {
+		w.Header().Set("X-Http-Status-Code-Override", "308")
+	} else if err := c.own.WriteAll(r.Context(), name, bytes.Repeat([]byte("{}\n"), lines), bucket.WriteOptions{}); err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+	} else {
+		w.Write(mustJSON(map[string]string{"name": name}))
+	}
+}
+
+func (c *cloud) command(args ...string) []string {
+	return append([]string{c.b.bqferry, "--json", "--warehouse", c.server.URL(), "--bucket", c.gcs.URL("own")}, args...)
+}
+
+func (c *cloud) load(source string, rows int) contender {
+	return contender{bqferry, func() (trial, error) {
+		table := "bench." + c.b.unique("lake")
+		return trial{command: c.command("load", source, table), check: func([]byte) error {
+			return wantCount(table, c.server.Count(table+"_history"), int64(rows))
+		}}, nil
+	}}
+}
+
+// upload puts objects in S3.
+func (c *cloud) upload(folder string, keys []string, content []byte) error {
+	source, err := bucket.OpenURL(c.b.ctx, c.s3.URL("lake/"+folder))
+	if err != nil {
+		return err
+	}
+	return bucket.Each(c.b.ctx, keys, func(ctx context.Context, key string) error {
+		return source.WriteAll(ctx, key, content, bucket.WriteOptions{})
+	})
+}
+
+// lakeRun returns `bqferry run` for a folder of S3, with a new table and a new mirror.
+func (c *cloud) lakeRun(folder string) (command []string, mirror string, err error) {
+	name := c.b.unique("lake")
+	mirror = c.gcs.URL("mirror/" + name)
+	config, err := c.b.writeFile(".yaml", fmt.Appendf(nil, "lakes:\n  - {source: %q, mirror: %q, table: bench.%s}\n", c.s3.URL("lake/"+folder), mirror, name))
+	return c.command("run", "-c", config), mirror, err
+}
+
+func wantOutcome(want string) func([]byte) error {
+	return func(stdout []byte) error {
+		var result struct{ Outcome string }
+		if err := json.Unmarshal(stdout, &result); err != nil || result.Outcome != want {
+			return fmt.Errorf("the run was not %s: %s", want, stdout)
+		}
+		return nil
+	}
+}
+
+func lakeTick(b *bench) error {
+	for _, days := range []int{max(1, b.events/50_000), 10 * max(1, b.events/50_000)} {
+		if err := b.withCloud(func(c *cloud) error { return c.idleRun(days) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *cloud) idleRun(days int) error {
+	name := fmt.Sprintf("%d days", days)
+	if !c.b.wants(name, bqferry) {
+		return nil
+	}
+	keys := make([]string, days*24*8)
+	for i := range keys {
+		keys[i] = time.Now().UTC().Add(-time.Duration(i/8)*time.Hour).Format("year=2006/month=01/day=02/hour=15/") + fmt.Sprintf("events+%d.json", i%8)
+	}
+	command, _, err := c.lakeRun("events")
+	if err != nil {
+		return err
+	}
+	if err := c.upload("events", keys, eventJSON(0)); err != nil {
+		return err
+	}
+	if _, err := c.b.measure(c.b.ctx, trial{command: command, check: wantOutcome("loaded")}); err != nil {
+		return err
+	}
+	s3, gcs := c.s3.Requests(), c.gcs.Requests()
+	spent, err := c.b.measure(c.b.ctx, trial{command: command, check: wantOutcome("unchanged")})
+	if err == nil {
+		c.b.row([]string{"History", "Files", "S3 requests", "Cloud Storage requests", "CPU s"},
+			name, len(keys), c.s3.Requests()-s3, c.gcs.Requests()-gcs, fmt.Sprintf("%.2f", spent.CPU.Seconds()))
+	}
+	return err
+}
