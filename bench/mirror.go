@@ -79,7 +79,7 @@ func (c *cloud) rclone(w workload) contender {
 }
 
 func (c *cloud) wantCopies(url string, w workload) func([]byte) error {
-	return func([]byte) error {
+	return func(stdout []byte) error {
 		mirror, err := bucket.OpenURL(c.b.ctx, url)
 		if err != nil {
 			return err
@@ -93,7 +93,7 @@ func (c *cloud) wantCopies(url string, w workload) func([]byte) error {
 			size += o.Size
 		}
 		if len(copies) != w.rows || size != w.bytes {
-			return fmt.Errorf("%s has %d files of %d bytes, not %d of %d", mirror, len(copies), size, w.rows, w.bytes)
+			return fmt.Errorf("%s has %d files of %d bytes, not %d of %d: %s", mirror, len(copies), size, w.rows, w.bytes, stdout)
 		}
 		return mirror.Clear(c.b.ctx, "")
 	}

@@ -210,7 +210,7 @@ func (b *Bucket) Origin(ctx context.Context, o Object) (string, error) {
 		return o.origin, nil
 	}
 	now, err := b.Stat(ctx, o.Key)
-	if err == nil && now.Version != o.Version {
+	if err == nil && !sameContent(now.Version, o.Version) {
 		err = b.wrap("look up", o.Key, ErrChanged)
 	}
 	return now.origin, err
@@ -224,6 +224,22 @@ func (b *Bucket) Read(ctx context.Context, key string) (*Reader, error) {
 	}
 	r.Key = key
 	return r, nil
+}
+
+// ReadListed is Read for an object from a listing. The Reader has another Version if it has changed since.
+func (b *Bucket) ReadListed(ctx context.Context, o Object) (*Reader, error) {
+	r, err := b.Read(ctx, o.Key)
+	if err == nil && sameContent(r.Version, o.Version) {
+		r.Version = o.Version
+	}
+	return r, err
+}
+
+// sameContent leaves out the time in an S3 version, which some servers give differently in a listing and a header.
+func sameContent(a, b string) bool {
+	a, _, _ = strings.Cut(a, "@")
+	b, _, _ = strings.Cut(b, "@")
+	return a == b
 }
 
 // ReadAll returns the content of a small object.

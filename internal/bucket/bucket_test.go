@@ -181,6 +181,16 @@ func TestRangesAndCopiesKeepToOneVersion(t *testing.T) {
 	})
 }
 
+func TestACopyIgnoresAServersTwoTimesForOneObject(t *testing.T) {
+	src := buckettest.Open(t, buckettest.S3(t, "lake").URL("lake"))
+	buckettest.Put(t, src, "k", "text")
+	listed := must(src.First(t.Context(), ""))
+	listed.Version += "1"
+	if err := bucket.Copy(t.Context(), src, "copy", src, listed, bucket.WriteOptions{}); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestDamageInTransitFailsTheCopy(t *testing.T) {
 	for _, server := range []*buckettest.Server{buckettest.S3(t, "lake"), buckettest.GCS(t, "lake")} {
 		src, dst := buckettest.Open(t, server.URL("lake")), buckettest.Open(t, t.TempDir())

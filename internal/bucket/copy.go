@@ -34,7 +34,7 @@ func Copy(ctx context.Context, dst *Bucket, key string, src *Bucket, from Object
 		return err
 	}
 	defer copyMemory.Release(held)
-	r, err := src.Read(ctx, from.Key)
+	r, err := src.ReadListed(ctx, from)
 	if err != nil {
 		return err
 	}

@@ -173,7 +173,7 @@ func (s *s3Store) readRange(ctx context.Context, key, version string, offset, le
 	if err != nil {
 		return nil, s3Error(err, "s3:GetObject")
 	}
-	if s3Object(key, nil, out.ETag, out.LastModified).Version != version {
+	if !sameContent(s3Object(key, nil, out.ETag, out.LastModified).Version, version) {
 		return nil, errors.Join(ErrChanged, out.Body.Close())
 	}
 	return out.Body, nil

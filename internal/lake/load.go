@@ -54,7 +54,7 @@ type load struct {
 // read calls each for the file's blocks, and notes in l whatever ends the file early.
 func (l *load) read(ctx context.Context, s splitter, progress func(bytes int64)) {
 	l.id, l.tally = 1+rand.Int64N(1<<63-1), tally{}
-	r, err := l.from.Read(ctx, l.Key)
+	r, err := l.from.ReadListed(ctx, l.Object)
 	if err != nil {
 		l.err = err
 		return

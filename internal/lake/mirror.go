@@ -3,6 +3,7 @@ package lake
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -16,7 +17,7 @@ import (
 // be written at most once, and never over a newer one. Two rules give that: look at the mirror
 // before the source, and write on condition that the mirror is still as it was seen.
 
-// mirrorRounds bounds the new looks after losing to other writers. What is left waits for the next run.
+// mirrorRounds bounds the new looks after losing to other writers.
 const mirrorRounds = 8
 
 type listing = map[string][]bucket.Object
@@ -36,7 +37,7 @@ func (u *unit) files(ctx context.Context) ([]file, error) {
 		u.noteDigests("", listed)
 		return u.asFiles(u.source, listed, nil), err
 	}
-	refused := make(map[string]bool)
+	tried := make(map[string]bool)
 	for round := 1; ; round++ {
 		mirrored, err := u.list(ctx, u.mirror, u.task)
 		if err != nil {
@@ -47,14 +48,19 @@ func (u *unit) files(ctx context.Context) ([]file, error) {
 		if err != nil && ctx.Err() == nil { // what is in the mirror can still be loaded
 			u.failFile(err)
 		}
-		needed = slices.DeleteFunc(needed, func(t transfer) bool { return refused[t.source.Key] })
+		all := len(needed)
+		needed = slices.DeleteFunc(needed, func(t transfer) bool { return tried[t.source.Key] })
+		u.incomplete = u.incomplete || len(needed) < all // the source has changed again, and the next run follows it
 		if u.req.DryRun {
 			return u.asFiles(u.mirror, mirrored, needed), ctx.Err()
 		}
-		if u.incomplete = u.incomplete || round > mirrorRounds; len(needed) == 0 || round > mirrorRounds {
+		if len(needed) > 0 && round > mirrorRounds {
+			u.failFile(fmt.Errorf("%s was not mirrored, as it or its copy kept changing", u.source.URL(needed[0].source.Key)))
+		}
+		if len(needed) == 0 || round > mirrorRounds {
 			return u.asFiles(u.mirror, mirrored, nil), ctx.Err()
 		}
-		if err := u.copyAll(ctx, needed, refused); err != nil {
+		if err := u.copyAll(ctx, needed, tried); err != nil {
 			return nil, err
 		}
 	}
@@ -102,8 +108,9 @@ func moved(err error) bool {
 	return errors.Is(err, bucket.ErrChanged) || errors.Is(err, bucket.ErrNotFound)
 }
 
-// copyAll makes the copies. One that cannot be made costs that file, and is added to refused.
-func (u *unit) copyAll(ctx context.Context, needed []transfer, refused map[string]bool) error {
+// copyAll makes the copies, and adds each to tried unless it needs a new look. One that cannot be
+// made costs that file.
+func (u *unit) copyAll(ctx context.Context, needed []transfer, tried map[string]bool) error {
 	var mu sync.Mutex
 	var failures atomic.Int32
 	for _, t := range needed {
@@ -112,16 +119,14 @@ func (u *unit) copyAll(ctx context.Context, needed []transfer, refused map[strin
 	return bucket.Each(ctx, needed, func(ctx context.Context, t transfer) error {
 		defer u.report.progress(t.source.Size)
 		err := bucket.Copy(ctx, u.mirror, t.source.Key, u.source, t.source, bucket.WriteOptions{IfVersion: t.replaces, Origin: t.source.Version})
-		switch {
-		case err == nil || moved(err):
-			return nil
-		case ctx.Err() != nil || failures.Add(1) > maxUnreadable:
+		if err != nil && !moved(err) && (ctx.Err() != nil || failures.Add(1) > maxUnreadable) {
 			return err
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		refused[t.source.Key] = true
-		u.failFile(err)
+		if tried[t.source.Key] = !moved(err); err != nil && !moved(err) {
+			u.failFile(err)
+		}
 		return nil
 	})
 }
