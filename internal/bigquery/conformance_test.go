@@ -49,6 +49,7 @@ func TestConformance(t *testing.T) {
 		must(t, srv.ExpireStream("projects/"+srv.Project()+"/datasets/"+strings.Replace(table, ".", "/tables/", 1)+"/streams/"+stream))
 	}
 	warehousetest.Run(t, h)
+	facts(t, h)
 }
 
 // TestRealBigQuery runs the suite in the dataset bqferry_test of a real project, with the
@@ -64,4 +65,5 @@ func TestRealBigQuery(t *testing.T) {
 		t.Cleanup(func() { must(t, stage.Clear(context.WithoutCancel(t.Context()), "")) })
 	}
 	warehousetest.Run(t, harness(url, stage))
+	facts(t, harness(url, stage))
 }

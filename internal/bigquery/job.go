@@ -16,7 +16,11 @@ import (
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
 
-const createJobs = "bigquery.jobs.create"
+const (
+	createJobs = "bigquery.jobs.create"
+	// emptyQuery takes the ID of a job that could not be started.
+	emptyQuery = "SELECT 1"
+)
 
 var sourceFormats = map[warehouse.Format]string{
 	warehouse.NDJSON: "NEWLINE_DELIMITED_JSON", warehouse.Parquet: "PARQUET", warehouse.ORC: "ORC",
@@ -34,6 +38,15 @@ func (w *Warehouse) Run(ctx context.Context, job warehouse.Job) (int64, error) {
 		return s.Load.OutputRows, nil
 	case s != nil && s.Copy != nil:
 		return s.Copy.CopiedRows, nil
+	case done.Configuration != nil && done.Configuration.Query != nil:
+		ref := done.JobReference
+		result, err := call(ctx, w, "bigquery.jobs.get", func(ctx context.Context, s *bq.Service) (*bq.GetQueryResultsResponse, error) {
+			return s.Jobs.GetQueryResults(ref.ProjectId, ref.JobId).Location(ref.Location).MaxResults(0).Context(ctx).Do()
+		})
+		if err != nil {
+			return 0, fmt.Errorf("count the rows of the job %s: %w", job.ID, err)
+		}
+		return int64(result.TotalRows), nil
 	}
 	return 0, nil
 }
@@ -69,7 +82,7 @@ func (w *Warehouse) run(ctx context.Context, job warehouse.Job, adjust func(*bq.
 	switch {
 	case err != nil:
 		return nil, err
-	case done.Configuration != nil && done.Configuration.Query != nil:
+	case done.Configuration != nil && done.Configuration.Query != nil && done.Configuration.Query.Query == emptyQuery:
 		refusal = cmp.Or(refusal, errors.New("an earlier attempt to start the job was refused"))
 		return nil, warehouse.Mark(refusal, warehouse.ErrJobFailed)
 	case done.Status.ErrorResult != nil:
@@ -105,7 +118,7 @@ func (w *Warehouse) submit(ctx context.Context, ref *bq.JobReference, config *bq
 // query has taken its ID. It returns an error if the outcome stays open.
 func (w *Warehouse) spend(ctx context.Context, ref *bq.JobReference, refusal error) error {
 	if errors.Is(refusal, warehouse.ErrRefused) || errors.Is(refusal, warehouse.ErrNotFound) {
-		empty := &bq.JobConfiguration{Query: &bq.JobConfigurationQuery{Query: "SELECT 1", UseLegacySql: new(false)}}
+		empty := &bq.JobConfiguration{Query: &bq.JobConfigurationQuery{Query: emptyQuery, UseLegacySql: new(false)}}
 		if w.submit(ctx, ref, empty) == nil {
 			return nil
 		}
@@ -182,6 +195,17 @@ func (w *Warehouse) configure(job warehouse.Job, n warehouse.Name, t *bq.Table) 
 	if job.Replace {
 		disposition = "WRITE_TRUNCATE"
 	}
+	if job.Replace && job.Partition == "" {
+		disposition = "WRITE_TRUNCATE_DATA" // WRITE_TRUNCATE would drop the schema and the row access policies too
+	}
+	if job.From != "" && disposition == "WRITE_TRUNCATE_DATA" { // which a copy does not have
+		table, err := describe(job.Table, t)
+		return &bq.JobConfiguration{Query: &bq.JobConfigurationQuery{
+			Query: fmt.Sprintf("SELECT * FROM %s WHERE %s", w.QuoteTable(job.From), table.AllPartitions(w)), UseLegacySql: new(false),
+			DestinationTable: reference(n), CreateDisposition: "CREATE_NEVER", WriteDisposition: disposition,
+			DestinationEncryptionConfiguration: t.EncryptionConfiguration,
+		}}, err
+	}
 	if job.From != "" {
 		from, err := w.name(job.From)
 		return &bq.JobConfiguration{Copy: &bq.JobConfigurationTableCopy{
@@ -189,9 +213,6 @@ func (w *Warehouse) configure(job warehouse.Job, n warehouse.Name, t *bq.Table) 
 			CreateDisposition: "CREATE_NEVER", WriteDisposition: disposition,
 			DestinationEncryptionConfiguration: t.EncryptionConfiguration,
 		}}, err
-	}
-	if job.Replace && job.Partition == "" {
-		disposition = "WRITE_TRUNCATE_DATA" // WRITE_TRUNCATE would replace the schema and the policies too
 	}
 	load := &bq.JobConfigurationLoad{
 		SourceUris: job.Files, SourceFormat: sourceFormats[job.Format], DestinationTable: decorated(n, job.Partition),

@@ -108,7 +108,7 @@ func (w *Warehouse) transferRequest(parent string, n warehouse.Name, t warehouse
 	params := map[string]any{
 		"destination_table_name_template": decorated(n, t.Partition).TableId, "data_path": t.Path,
 		"access_key_id": t.AccessKeyID, "secret_access_key": t.SecretAccessKey,
-		"file_format": strings.ToUpper(string(t.Format)), "write_disposition": "WRITE_TRUNCATE",
+		"file_format": strings.ToUpper(string(t.Format)), "write_disposition": "WRITE_APPEND", // truncating would replace the schema
 	}
 	switch t.Format {
 	case warehouse.CSV:

@@ -89,7 +89,6 @@ func (f *file) change(ctx context.Context, conn *sql.Conn, statement string, arg
 // exactly: left alone, it reads JSON through float64. Where DuckDB cannot describe the query, as
 // with SHOW, the columns are nil and the query is as it was.
 func printable(ctx context.Context, conn *sql.Conn, query string, args []any) (*duckType, string) {
-	inner := "(\n" + strings.TrimRight(query, "; \t\r\n") + "\n)"
 	t := &tx{ctx: ctx, conn: conn}
 	record := &duckType{name: "STRUCT"}
 	var name, typ string
@@ -110,7 +109,15 @@ func printable(ctx context.Context, conn *sql.Conn, query string, args []any) (*
 	if !rewritten {
 		return record, query
 	}
-	return record, "SELECT " + strings.Join(values, ", ") + " FROM " + inner
+	// Only the parser can tell a ; that ends the query from one in its text or its comments.
+	for inner := query; ; inner = inner[:strings.LastIndexByte(inner, ';')] {
+		outer := "SELECT " + strings.Join(values, ", ") + " FROM (\n" + inner + "\n)"
+		if valid, _ := onlyReads(conn, outer); valid {
+			return record, outer
+		} else if !strings.Contains(inner, ";") {
+			return nil, query
+		}
+	}
 }
 
 // fetchType returns the type to fetch in place of t, or "" if the driver reads t well.

@@ -4,6 +4,7 @@ package duckdb
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -39,10 +40,15 @@ func (t *tx) recordOf(from string) *duckType {
 	return record
 }
 
-// detectJSON reads every line, and takes every object for a record.
-func detectJSON(paths []string) string {
-	return call("read_json", paths, "format = 'newline_delimited'", "records = true", "sample_size = -1", "maximum_sample_files = -1",
-		"map_inference_threshold = -1", "field_appearance_threshold = 0", "dateformat = '%Y-%m-%d'")
+// detectJSON returns the type of the files' lines. It reads them all, and takes every object for a record.
+func (t *tx) detectJSON(paths []string) *duckType {
+	lines := t.recordOf(call("read_json", paths, "format = 'newline_delimited'", "records = false", "sample_size = -1",
+		"maximum_sample_files = -1", "map_inference_threshold = -1", "field_appearance_threshold = 0", "dateformat = '%Y-%m-%d'"))
+	if len(lines.fields) != 1 || !slices.Contains([]string{"STRUCT", "MAP"}, lines.fields[0].duckType.name) {
+		t.fail(warehouse.Mark(errors.New("a line is not a JSON object"), warehouse.ErrBadData))
+		return &duckType{name: "JSON"}
+	}
+	return lines.fields[0].duckType
 }
 
 func csvOptions(layout warehouse.CSVLayout) []string {
@@ -61,7 +67,7 @@ func (t *tx) reader(l *layout, job warehouse.Job, paths []string) source {
 		s.record = t.recordOf(s.from)
 	case warehouse.NDJSON:
 		// Given the columns, DuckDB would drop any other key without a word. So they are found first.
-		s.record = parseType(asText(t.recordOf(detectJSON(paths)), row.Column{Type: row.Record, Fields: l.Columns}))
+		s.record = parseType(asText(t.detectJSON(paths), row.Column{Type: row.Record, Fields: l.Columns}))
 		s.from = call("read_json", paths, "format = 'newline_delimited'", "records = true", columnsOption(s.record))
 	default:
 		names := job.CSV.Columns
@@ -132,18 +138,17 @@ func withKeys(t *tx, l *layout, job warehouse.Job, s source) source {
 func (f *file) Detect(ctx context.Context, job warehouse.Job) (columns []row.Column, err error) {
 	err = f.transact(ctx, func(t *tx) {
 		paths := t.localPaths(job)
-		from := call("read_parquet", paths)
+		var record *duckType
 		switch job.Format {
 		case warehouse.NDJSON:
-			from = detectJSON(paths)
+			record = t.detectJSON(paths)
 		case warehouse.CSV:
-			from = call("read_csv", paths, append(csvOptions(job.CSV), "sample_size = -1", "files_to_sniff = -1", "dateformat = '%Y-%m-%d'",
-				"auto_type_candidates = ['BOOLEAN', 'BIGINT', 'DOUBLE', 'TIME', 'DATE', 'TIMESTAMP', 'VARCHAR']")...)
+			record = t.recordOf(call("read_csv", paths, append(csvOptions(job.CSV), "sample_size = -1", "files_to_sniff = -1", "dateformat = '%Y-%m-%d'",
+				"auto_type_candidates = ['BOOLEAN', 'BIGINT', 'DOUBLE', 'TIME', 'DATE', 'TIMESTAMP', 'VARCHAR']")...))
+		default:
+			record = t.recordOf(call("read_parquet", paths))
 		}
-		columns = nil
-		for _, field := range t.recordOf(from).fields {
-			columns = append(columns, likeBigQuery(reconcile(field.name, field.duckType, row.Column{})))
-		}
+		columns = likeBigQuery(reconcile("", record, row.Column{})).Fields
 	})
 	if bad := dataError(err); bad != nil {
 		err = warehouse.Mark(bad, warehouse.ErrJobFailed)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/apache/arrow-go/v18/parquet"
+	"github.com/apache/arrow-go/v18/parquet/compress"
 	parquetfile "github.com/apache/arrow-go/v18/parquet/file"
 	"github.com/apache/arrow-go/v18/parquet/metadata"
 	"github.com/apache/arrow-go/v18/parquet/schema"
@@ -61,7 +62,7 @@ func (s *source) withParquet(ctx context.Context, o bucket.Object, do func(*parq
 	case t.failure != nil:
 		return t.failure
 	case errors.As(err, new(*guard.Panic)):
-		return fmt.Errorf("%s is not a whole Parquet file: its footer or a page is damaged", s.URL(o.Key))
+		return fmt.Errorf("%s cannot be read as Parquet: it is damaged, or has a type that is newer than this release", s.URL(o.Key))
 	case err != nil:
 		return fmt.Errorf("%s is not a whole Parquet file: %s", s.URL(o.Key), strings.TrimPrefix(err.Error(), "parquet: "))
 	case finding != nil:
@@ -90,6 +91,9 @@ func (r *run) readParquet(ctx context.Context, f *file) error {
 		if m.err != nil {
 			return m.err
 		}
+		if err := refuseOldCodec(p.MetaData()); err != nil {
+			return err
+		}
 		if err := r.checkTimeColumns(p.MetaData(), f); err != nil {
 			return err
 		}
@@ -100,6 +104,18 @@ func (r *run) readParquet(ctx context.Context, f *file) error {
 		}
 		return nil
 	})
+}
+
+func refuseOldCodec(meta *metadata.FileMetaData) error {
+	for _, group := range meta.GetRowGroups() {
+		for _, chunk := range group.GetColumns() {
+			if c := chunk.GetMetaData(); c != nil && compress.Compression(c.GetCodec()) == compress.Codecs.Lz4 {
+				return fmt.Errorf("the column %s has Parquet's deprecated LZ4 compression, which neither BigQuery nor DuckDB reads; "+
+					"write it with Snappy, Zstandard or LZ4_RAW", strings.Join(c.GetPathInSchema(), "."))
+			}
+		}
+	}
+	return nil
 }
 
 // mapper turns a Parquet schema into columns, as BigQuery's load jobs do with list inference on.
@@ -193,7 +209,10 @@ func (m *mapper) element(outer *schema.GroupNode, isMap bool, path string, level
 	repeated := outer.Field(0)
 	inner, isGroup := repeated.(*schema.GroupNode)
 	switch {
-	case isGroup && isMap && inner.NumFields() == 2:
+	case isMap && (!isGroup || inner.NumFields() != 2):
+		m.refuse(path, "is a map with no values, which warehouses do not read alike; write it as a list")
+		return row.Column{}
+	case isMap:
 		fields := m.record(inner, path+".", level)
 		fields[0].Name, fields[1].Name = "key", "value"
 		return row.Column{Type: row.Record, Fields: fields}

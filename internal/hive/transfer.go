@@ -52,9 +52,8 @@ func (a *attempt) untransferable(columns []row.Column) error {
 		}
 		for _, k := range f.pathKeys() {
 			_, isTime := a.source.clock.find(k.name)
-			// Files that have no footer are taken to hold every column of the table.
 			if inTable := row.Index(columns, keyColumn(k)) >= 0; !isTime && !inTable || inTable && f.columns != nil {
-				return fmt.Errorf("the key %s is only in the path, which the Data Transfer Service cannot put in a column%s", k.name, useLoad)
+				return onlyInPath(k)
 			}
 		}
 	}
@@ -115,20 +114,22 @@ func (a *attempt) transfer(ctx context.Context, table warehouse.Table) (warehous
 	if err == nil {
 		t.Path, err = a.transferPath()
 	}
-	if err == nil {
-		table.Name, err = a.newScratch(ctx, table)
-	}
 	if err != nil {
 		return job, 0, err
 	}
-	job.From, t.Table, t.Partition, t.Format, t.CSV = table.Name, table.Name, a.unit.id, a.format, a.files[0].csv
-	moved, err := persist(ctx, a.log, func() (int, error) {
-		t.Name = a.scratchName()
+	t.Partition, t.Format, t.CSV = a.unit.id, a.format, a.files[0].csv
+	moved, err := persist(ctx, a.log, func() (_ int, err error) {
+		a.dropScratch(ctx, "") // a run that failed may have loaded some files
+		if t.Table, err = a.newScratch(ctx, table); err != nil {
+			return 0, err
+		}
+		t.Name = t.Table
 		return a.w.(Transferrer).Transfer(ctx, t)
 	})
 	if err != nil {
 		return job, 0, err
 	}
+	job.From, table.Name = t.Table, t.Table
 	rows, err := a.count(ctx, table, a.unit.id)
 	young := a.now().Sub(a.snap.newest) < visibleAfter
 	short := moved >= 0 && moved < len(a.files) || a.format == warehouse.Parquet && rows < a.footerRows()
@@ -139,6 +140,30 @@ func (a *attempt) transfer(ctx context.Context, table warehouse.Table) (warehous
 	case short:
 		err = fmt.Errorf("the transfer from %s succeeded, but with %d of %d files and %d rows; check that its AWS key can list and read them all",
 			t.Path, max(moved, 0), len(a.files), rows)
+	case rows > 0:
+		err = a.keysArrived(ctx, table)
 	}
 	return job, rows, err
+}
+
+// keysArrived checks the scratch table's columns for the path's keys, where the files had no footers to say that they hold them.
+func (a *attempt) keysArrived(ctx context.Context, scratch warehouse.Table) error {
+	for _, k := range a.files[0].pathKeys() {
+		if k.null || row.Index(scratch.Columns, keyColumn(k)) < 0 {
+			continue
+		}
+		filled, err := warehouse.QueryRow(ctx, a.w, fmt.Sprintf("SELECT COUNT(%s) AS n FROM %s WHERE %s",
+			a.w.QuoteColumn(keyColumn(k)), a.w.QuoteTable(scratch.Name), scratch.AllPartitions(a.w)))
+		if err != nil {
+			return err
+		}
+		if filled.Int(0) == 0 {
+			return onlyInPath(k)
+		}
+	}
+	return nil
+}
+
+func onlyInPath(k key) error {
+	return fmt.Errorf("the key %s is only in the path, which the Data Transfer Service cannot put in a column%s", k.name, useLoad)
 }

@@ -1,7 +1,7 @@
 package warehouse
 
-// Transfer is one run of BigQuery's Data Transfer Service, which replaces the rows of a scratch
-// table with files in S3. It holds a secret, so it is never stored or logged.
+// Transfer is one run of BigQuery's Data Transfer Service, which fills an empty scratch
+// table from files in S3. It holds a secret, so it is never stored or logged.
 type Transfer struct {
 	// Name is unique to this transfer, and starts with what finds it again if it is left behind.
 	Name             string

@@ -1,0 +1,206 @@
+//go:build cgo
+
+package hive
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/csv"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow/memory"
+	"github.com/apache/arrow-go/v18/parquet/pqarrow"
+
+	"github.com/bqferry/bqferry/internal/pipeline"
+	"github.com/bqferry/bqferry/internal/testenv"
+	"github.com/bqferry/bqferry/internal/warehouse"
+	"github.com/bqferry/bqferry/internal/warehouse/warehousetest"
+)
+
+// refusals has what the message says of each public file that does not load, on one warehouse or on both.
+var refusals = map[string]string{
+	"nested_lists.snappy":                    "the column a is a list of lists",
+	"old_list_structure":                     "the column a is a list of lists",
+	"nullable.impala":                        "the column int_array_Array is a list of lists",
+	"nonnullable.impala":                     "the column int_array_array is a list of lists",
+	"int96_from_spark duckdb":                "the column a has a value that TIMESTAMP cannot hold",
+	"int96_from_spark load":                  "int96_from_spark.parquet",
+	"list_columns load":                      "the column int64_list has a list with a null",
+	"float16_nonzeros_and_nans load":         "the column x is a FLOAT16",
+	"byte_stream_split_extended.gzip load":   "the column float16_plain is a FLOAT16",
+	"byte_stream_split_extended.gzip duckdb": "BYTE_STREAM_SPLIT encoding is only supported",
+	"hadoop_lz4_compressed":                  "deprecated LZ4",
+	"non_hadoop_lz4_compressed":              "deprecated LZ4",
+	"map_no_value":                           "the column my_map_no_v is a map with no values",
+	"nested_structs.rust":                    "ul_observation_date", // years past 9999
+	"unknown-logical-type":                   "a type that is newer",
+	"datapage_v2_empty_datapage.snappy load": "decompress", // the test server's reader is Arrow's
+}
+
+// beyondArrow has the rows of the files that Arrow's reader refuses.
+var beyondArrow = map[string][]string{
+	"datapage_v2_empty_datapage.snappy": {`{"value":null}`},
+	"incorrect_map_schema":              {`{"my_map":[{"key":"parent","value":"another"},{"key":"name","value":"report"}]}`},
+}
+
+// TestPublicParquetFiles compares what each warehouse holds with what Arrow's reader gives.
+func TestPublicParquetFiles(t *testing.T) {
+	files, _ := filepath.Glob(filepath.Join(testenv.Shared(t, "files", "parquet-testing"), "*.parquet"))
+	on(t, withLoadJobs, func(w *world) {
+		for i, file := range files {
+			name := strings.TrimSuffix(filepath.Base(file), ".parquet")
+			w.Run(name, func(t *testing.T) {
+				w := *w
+				w.T, w.config.Source, w.config.Table = t, file, fmt.Sprint("mart.t", i)
+				if reason := cmp.Or(refusals[name], refusals[name+" "+w.kind]); reason != "" {
+					w.load(pipeline.Failed, reason)
+					return
+				}
+				w.load(pipeline.Loaded)
+				if want, ok := beyondArrow[name]; ok {
+					w.hasLines(want)
+				} else {
+					w.hasLines(arrowLines(t, file))
+				}
+			})
+		}
+	})
+}
+
+func (w *world) hasLines(want []string) {
+	w.Helper()
+	got := warehousetest.Lines(w, w.env.Warehouse, w.config.Table, "SELECT * FROM TABLE")
+	slices.Sort(got)
+	slices.Sort(want)
+	if len(got) != len(want) {
+		w.Fatalf("%d rows, want %d", len(got), len(want))
+	}
+	for i := range got {
+		if got[i] != want[i] {
+			w.Fatalf("a row is\n%s\nwant\n%s", got[i], want[i])
+		}
+	}
+}
+
+// arrowLines reads a file's rows in their printed forms, followed by the given cells.
+func arrowLines(t *testing.T, path string, more ...warehouse.Cell) (lines []string) {
+	file, err := os.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	table, err := pqarrow.ReadTable(t.Context(), file, nil, pqarrow.ArrowReadProperties{}, memory.DefaultAllocator)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for batches := array.NewTableReader(table, 0); batches.Next(); {
+		rows := array.RecordToStructArray(batches.RecordBatch())
+		for i := range rows.Len() {
+			line, _ := append(printed(rows, i).(warehouse.Record), more...).MarshalJSON()
+			lines = append(lines, string(line))
+		}
+	}
+	return lines
+}
+
+func printed(column arrow.Array, i int) any {
+	if list, ok := column.(array.ListLike); ok {
+		items := []any{}
+		for from, to := list.ValueOffsets(i); from < to && list.IsValid(i); from++ {
+			items = append(items, printed(list.ListValues(), int(from)))
+		}
+		return items
+	}
+	if column.IsNull(i) {
+		return nil
+	}
+	switch c := column.(type) {
+	case *array.Struct:
+		var record warehouse.Record
+		for f, field := range c.DataType().(*arrow.StructType).Fields() {
+			record = append(record, warehouse.Cell{Name: field.Name, Value: printed(c.Field(f), i)})
+		}
+		return record
+	case *array.Boolean:
+		return c.Value(i)
+	case *array.Float16:
+		return warehouse.PrintedFloat(float64(c.Value(i).Float32()))
+	case *array.Float32:
+		return warehouse.PrintedFloat(float64(c.Value(i)))
+	case *array.Float64:
+		return warehouse.PrintedFloat(c.Value(i))
+	case *array.Decimal128:
+		return warehouse.PrintedDecimal(c.Value(i).ToString(c.DataType().(*arrow.Decimal128Type).Scale))
+	case *array.Timestamp:
+		return c.Value(i).ToTime(c.DataType().(*arrow.TimestampType).Unit).Truncate(time.Microsecond).Format("2006-01-02T15:04:05.000000Z")
+	case interface{ Value(int) []byte }:
+		return base64.StdEncoding.EncodeToString(c.Value(i))
+	}
+	return column.ValueStr(i)
+}
+
+func TestAPublicFileMatchesItsPublishedValues(t *testing.T) {
+	answers, err := os.Open(testenv.Shared(t, "files", "parquet-testing", "delta_binary_packed_expect.csv"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer answers.Close()
+	rows, err := csv.NewReader(answers).ReadAll()
+	on(t, withLoadJobs, func(w *world) {
+		w.ok(err)
+		var want []string
+		for _, values := range rows[1:] {
+			var record warehouse.Record
+			for i, value := range values {
+				record = append(record, warehouse.Cell{Name: rows[0][i], Value: value})
+			}
+			line, _ := json.Marshal(record)
+			want = append(want, string(line))
+		}
+		w.config.Source = strings.Replace(answers.Name(), "_expect.csv", ".parquet", 1)
+		w.load(pipeline.Loaded)
+		w.hasLines(want)
+	})
+}
+
+func TestPublicHiveLayouts(t *testing.T) {
+	root := testenv.Shared(t, "files", "delta-rs-hive")
+	decoded := map[string]any{"A%2FA": "A/A", "B%20B": "B B", "__HIVE_DEFAULT_PARTITION__": nil}
+	on(t, withLoadJobs, func(w *world) {
+		for name, rows := range map[string]int{
+			"delta-0.8.0-null-partition": 2, "delta-0.8.0-special-partition": 2, "delta-0.8.0-numeric-partition": 2,
+			"delta-2.2.0-partitioned-types": 3, "partition-type-primitives": 16,
+		} {
+			var want []string
+			w.config.Source, w.config.Table = filepath.Join(root, name), "mart."+notInName.ReplaceAllString(name, "_")
+			w.ok(filepath.WalkDir(w.config.Source, func(path string, _ os.DirEntry, err error) error {
+				var keys []warehouse.Cell
+				for folder := range strings.SplitSeq(path[len(root):], string(filepath.Separator)) {
+					if name, value, ok := strings.Cut(folder, "="); ok {
+						keys = append(keys, warehouse.Cell{Name: name, Value: value})
+						if other, ok := decoded[value]; ok {
+							keys[len(keys)-1].Value = other
+						}
+					}
+				}
+				if strings.HasSuffix(path, ".parquet") {
+					want = append(want, arrowLines(w.T, path, keys...)...)
+				}
+				return err
+			}))
+			if w.load(pipeline.Loaded); len(want) != rows {
+				w.Fatalf("%s has %d rows, want %d", name, len(want), rows)
+			}
+			w.hasLines(want)
+		}
+	})
+}
