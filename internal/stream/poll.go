@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
@@ -20,7 +21,7 @@ const (
 	// pollInterval is how soon a poll notices a stop or a rebalance.
 	pollInterval = 100 * time.Millisecond
 	// lookInterval is how often a run with nothing to read looks at what it is waiting for.
-	lookInterval = 500 * time.Millisecond
+	lookInterval = 250 * time.Millisecond
 )
 
 // roundBytes bounds a round. Two are in memory at a time, each with its messages and its rows.
@@ -48,7 +49,10 @@ type poller struct {
 	*term
 	stop context.Context
 	// due is when the open batch is to be committed, or zero if none is open.
-	due   time.Time
+	due time.Time
+	// busy is when messages last came, or a run last looked at what it is waiting for.
+	busy time.Time
+
 	round *round
 	works map[partitionID]*work
 	bytes int
@@ -58,7 +62,7 @@ type poller struct {
 func (p *poller) gather() (*round, error) {
 	p.round, p.works, p.bytes = new(round), make(map[partitionID]*work), 0
 	r, interval := p.round, time.Duration(p.cfg.FlushInterval)
-	quietSince := time.Now()
+	began := time.Now()
 	for !r.commit && p.bytes < roundBytes() {
 		ctx, cancel := context.WithTimeout(p.ctx, min(pollInterval, interval))
 		fetches := p.client.PollFetches(ctx)
@@ -68,18 +72,18 @@ func (p *poller) gather() (*round, error) {
 		}
 		now := time.Now()
 		if !fetches.Empty() {
-			if quietSince = now; p.due.IsZero() {
+			if p.busy = now; p.due.IsZero() {
 				p.due = now.Add(interval)
 			}
 		}
 		if r.last = p.stop.Err() != nil; p.ends != nil && !r.last {
 			var err error
-			if r.last, err = p.caughtUp(now.Sub(quietSince) >= lookInterval); err != nil {
+			if r.last, err = p.caughtUp(); err != nil {
 				return nil, err
 			}
 		}
 		r.rebalance = p.rebalancing.Swap(false)
-		r.commit = r.last || r.rebalance || !p.due.IsZero() && !now.Before(p.due) || now.Sub(quietSince) >= interval
+		r.commit = r.last || r.rebalance || !now.Before(cmp.Or(p.due, began.Add(interval)))
 	}
 	if r.commit {
 		p.due = time.Time{}
@@ -165,12 +169,13 @@ func (p *poller) advance(owned *partition, next kgo.EpochOffset) *work {
 
 // caughtUp reports whether this member has read all of its own partitions to their ends.
 // When all is quiet it looks for offsets that hold no message, which a consumer never hears of.
-func (p *poller) caughtUp(quiet bool) (bool, error) {
+func (p *poller) caughtUp() (bool, error) {
 	owned := p.owned()
-	if !quiet {
+	if time.Since(p.busy) < lookInterval {
 		behind := func(o *partition) bool { return o.polled < p.ends[o.partitionID] }
 		return len(p.works) > 0 && !slices.ContainsFunc(owned, behind), nil
 	}
+	p.busy = time.Now()
 	for _, o := range owned {
 		for e := o.withEnd(p.ends[o.partitionID]); o.polled < e.end; {
 			records, next, err := p.kafka.fetch(p.ctx, e, o.polled)

@@ -152,7 +152,7 @@ func (t *term) consume(stop context.Context) (err error) {
 		written <- err
 		return err
 	}
-	poller := &poller{term: t, stop: stop}
+	poller := &poller{term: t, stop: stop, busy: time.Now()}
 	for {
 		round, err := poller.gather()
 		if err != nil {

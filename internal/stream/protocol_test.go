@@ -1,0 +1,361 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/bqferry/bqferry/internal/bqtest"
+	"github.com/bqferry/bqferry/internal/pipeline"
+	"github.com/bqferry/bqferry/internal/warehouse/warehousetest"
+)
+
+// Each test named for a BUG_ fails if the rule that the model's variant of that name removes is removed here.
+
+// namesStreams reports whether a request commits a batch.
+func namesStreams(request kmsg.Request) bool {
+	commit := request.(*kmsg.OffsetCommitRequest)
+	return strings.Contains(*commit.Topics[0].Partitions[0].Metadata, ",")
+}
+
+func (f *fixture) failBatchCommits(fault kfake.Fault) *kfake.FaultHandle {
+	fault.Keys, fault.When = []kmsg.Key{kmsg.OffsetCommit}, namesStreams
+	return f.kafka.Fault(fault)
+}
+
+func TestBUG_SKIP_RECOVERY(t *testing.T) {
+	onBoth(t, 2, func(f *fixture) {
+		f.produceIDs(0, 10, 2)
+		f.produce("bad")
+		f.crashAt("Flush")
+		if p := f.positions()[0]; p.Pending == 0 || f.count("raw.t")+f.count("raw.t_dead") > 0 {
+			f.Fatalf("the crash did not fall between a commit and its flush: %+v", p)
+		}
+		f.run()
+		f.hasEachOnce(10)
+		f.rows("raw.t_dead", "SELECT payloadString FROM TABLE", `{"payloadString":"bad"}`)
+		if p := f.positions()[0]; p.Pending > 0 {
+			f.Fatalf("the checkpoint is not clean: %+v", p)
+		}
+	})
+}
+
+func TestBUG_FLUSH_FIRST(t *testing.T) {
+	onBoth(t, 1, func(f *fixture) {
+		f.produceIDs(0, 10, 1)
+		f.failBatchCommits(kfake.Fault{Err: kerr.NotCoordinator})
+		f.run("loaded read=10 ")
+		f.hasEachOnce(10)
+	})
+}
+
+func TestBUG_SHARED_STREAM(t *testing.T) {
+	onBoth(t, 2, func(f *fixture) {
+		f.produceIDs(0, 10, 2)
+		f.failBatchCommits(kfake.Fault{Topic: "t", Partitions: []int32{1}, Err: kerr.UnknownServerError})
+		f.run("loaded read=10 ")
+		f.hasEachOnce(10)
+	})
+}
+
+// The first term leaves rows past its checkpoint in its stream, which must never be flushed.
+func TestBUG_INHERIT_STREAM(t *testing.T) {
+	onBoth(t, 1, func(f *fixture) {
+		f.produceIDs(0, 5, 1)
+		stop := f.follow()
+		f.eventually("the first batch", func() bool { return f.count("raw.t") == 5 })
+		f.wh.SetHook(warehousetest.Once("Append", warehousetest.ErrLostAnswer))
+		f.produceIDs(5, 10, 1)
+		f.eventually("the second batch", func() bool { return f.count("raw.t") >= 10 })
+		must(f, stop())
+		f.hasEachOnce(10)
+	})
+}
+
+func TestBUG_RETRY_COMMIT(t *testing.T) {
+	t.Parallel()
+	f := onDuckDB(t, 1)
+	f.produceIDs(0, 10, 1)
+	var unanswered atomic.Value
+	var resent atomic.Bool
+	f.kafka.ControlKey(int16(kmsg.OffsetCommit), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		f.kafka.KeepControl()
+		member := request.(*kmsg.OffsetCommitRequest).MemberID
+		resent.CompareAndSwap(false, unanswered.Load() == member)
+		if namesStreams(request) && unanswered.CompareAndSwap(nil, member) {
+			return nil, errors.New("cut"), true
+		}
+		return nil, nil, false
+	})
+	f.run("loaded read=10 ")
+	f.hasEachOnce(10)
+	if unanswered.Load() == nil || resent.Load() {
+		t.Fatalf("a commit went unanswered: %t; its member committed again: %t", unanswered.Load() != nil, resent.Load())
+	}
+}
+
+// A zombie has a batch in hand while it is put out of the group and another member loads the same messages.
+func TestBUG_FRESH_MEMBER(t *testing.T) {
+	onBoth(t, 1, func(f *fixture) {
+		f.produceIDs(0, 10, 1)
+		stalled, wake := make(chan struct{}), make(chan struct{})
+		var first atomic.Bool
+		f.wh.SetHook(func(_ context.Context, call warehousetest.Call) error {
+			if call.Method == "Append" && first.CompareAndSwap(false, true) {
+				close(stalled)
+				<-wake
+			}
+			return nil
+		})
+		stop := f.follow()
+		<-stalled
+		group := f.pipeline().Group()
+		leave := kmsg.NewPtrLeaveGroupRequest()
+		leave.Group, leave.Members = group, []kmsg.LeaveGroupRequestMember{{MemberID: f.kafka.GroupInfo(group).Members[0].MemberID}}
+		_, err := leave.RequestWith(f.Context(), f.producer)
+		must(f, err)
+		f.run("loaded read=10 ")
+		close(wake)
+		f.produceIDs(10, 11, 1)
+		f.eventually("the zombie to carry on", func() bool { return f.count("raw.t") >= 11 })
+		must(f, stop())
+		f.hasEachOnce(11)
+	})
+}
+
+func TestBUG_IGNORE_EXPIRY(t *testing.T) {
+	t.Parallel()
+	for _, flushed := range []bool{false, true} {
+		f := onBigQuery(t, 1, bqtest.Options{})
+		f.produceIDs(0, 10, 1)
+		f.crashAt("Flush")
+		right, wrong := toReplay, toSkip
+		stream := f.server.Streams()[0]
+		if flushed {
+			right, wrong = wrong, right
+			must(t, f.wh.Flush(t.Context(), "raw.t", stream.Name[strings.LastIndex(stream.Name, "/")+1:], stream.Appended))
+		}
+		must(t, f.server.ExpireStream(stream.Name))
+		message := f.run("failed", "t/0: offsets 0 to", "offsets reset raw.t --to replay").Message
+		query := message[strings.Index(message, "SELECT"):strings.Index(message, ". If it gives")]
+		if count := warehousetest.Lines(t, f.wh, "raw.t", query)[0]; strings.Contains(count, `"0"`) == flushed {
+			t.Fatalf("%s gave %s", query, count)
+		}
+		if _, err := f.pipeline().Reset(t.Context(), Reset{To: wrong, Apply: true}); err == nil || !strings.Contains(err.Error(), "--to "+right) {
+			t.Fatalf("--to %s: got %v", wrong, err)
+		}
+		f.reset(right)
+		f.run()
+		f.hasEachOnce(10)
+	}
+}
+
+func TestLostAnswersAreCountedOnce(t *testing.T) {
+	onBoth(t, 1, func(f *fixture) {
+		f.produceIDs(0, 10, 1)
+		f.failBatchCommits(kfake.Fault{Err: kerr.RequestTimedOut})
+		f.run("loaded read=10 ")
+		f.produceIDs(10, 20, 1)
+		f.wh.SetHook(warehousetest.Once("Flush", warehousetest.ErrLostAnswer))
+		f.run("loaded read=10 ")
+		f.hasEachOnce(20)
+	})
+}
+
+func TestARebalanceRefusingACommitEndsNoTerm(t *testing.T) {
+	t.Parallel()
+	f := onBigQuery(t, 1, bqtest.Options{})
+	f.produceIDs(0, 10, 1)
+	f.failBatchCommits(kfake.Fault{Err: kerr.RebalanceInProgress, Count: 3})
+	f.run("loaded read=10 ")
+	if n := len(f.server.Streams()); n != 1 {
+		t.Fatalf("it opened %d streams", n)
+	}
+}
+
+func TestAnOutageMakesNoDeadLetter(t *testing.T) {
+	t.Parallel()
+	f := onBigQuery(t, 1, bqtest.Options{})
+	f.produceIDs(0, 10, 1)
+	var calls atomic.Int32
+	f.server.SetHook(func(context.Context, bqtest.Call) error {
+		if calls.Add(1)%3 != 0 {
+			return errors.New("down")
+		}
+		return nil
+	})
+	f.kafka.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Err: kerr.LeaderNotAvailable, Count: 2})
+	f.run("loaded read=10 written=10 dead=0")
+}
+
+func TestMembersComeAndGo(t *testing.T) {
+	onBoth(t, 6, func(f *fixture) {
+		var stops []func() error
+		for i := range 4 {
+			stops = append(stops, f.follow())
+			f.produceIDs(i*60, i*60+60, 6)
+			if i >= 2 {
+				must(f, stops[i-2]())
+			}
+		}
+		f.run() // a pass beside the others ends once the group has got there
+		f.hasEachOnce(240)
+		f.eventually("idle partitions to turn clean", func() bool {
+			return !slices.ContainsFunc(f.positions(), func(p Position) bool { return p.Pending > 0 })
+		})
+	})
+}
+
+func TestAStopWhileTheWarehouseHangs(t *testing.T) {
+	t.Parallel()
+	f := onDuckDB(t, 1)
+	f.produceIDs(0, 10, 1)
+	hanging := make(chan struct{})
+	f.wh.SetHook(func(ctx context.Context, call warehousetest.Call) error {
+		if call.Method == "Append" {
+			close(hanging)
+			<-ctx.Done()
+		}
+		return ctx.Err()
+	})
+	stop := f.follow()
+	<-hanging
+	must(t, stop())
+	f.wh.SetHook(nil)
+	f.run("loaded read=10 ")
+}
+
+func TestAnotherWarehousesGroupIsRefused(t *testing.T) {
+	t.Parallel()
+	f := onDuckDB(t, 1)
+	f.produceIDs(0, 3, 1)
+	group := f.pipeline().Group()
+	f.run("written=3")
+	f.wh = onDuckDB(t, 1).wh
+	f.run("written=3")
+	f.cfg.Group = group
+	f.run("failed", "into another warehouse")
+}
+
+func TestAnotherProgramsOffsetsAreTakenOver(t *testing.T) {
+	t.Parallel()
+	f := onDuckDB(t, 1)
+	f.produceIDs(0, 5, 1)
+	f.cfg.Group = "connect"
+	offsets := kadm.Offsets{}
+	offsets.Add(kadm.Offset{Topic: "t", At: 3, LeaderEpoch: noEpoch, Metadata: "theirs"})
+	must(t, kadm.NewClient(f.producer).CommitAllOffsets(t.Context(), "connect", offsets))
+	f.run("written=2")
+	f.verified()
+}
+
+func TestNoStartIsGuessed(t *testing.T) {
+	onBoth(t, 1, func(f *fixture) {
+		f.produceIDs(0, 5, 1)
+		f.produce("bad")
+		f.run("written=5")
+		_, err := kadm.NewClient(f.producer).DeleteGroup(f.Context(), f.pipeline().Group())
+		must(f, err)
+		f.produceIDs(5, 8, 1)
+		f.run("failed", "has no offset for t/0", "up to offset 5", "--to table")
+		f.reset(toTable)
+		f.run("read=3 written=3")
+
+		f.produceIDs(8, 12, 1)
+		must(f, f.kafka.DeleteRecords("t", 0, 11))
+		f.run("failed", "Kafka deleted offsets 9 to 10", "--to kept")
+		f.reset(toKept)
+		f.run("read=2 written=2")
+	})
+}
+
+func TestADroppedTableStopsItsStream(t *testing.T) {
+	onBoth(t, 1, func(f *fixture) {
+		f.produceIDs(0, 5, 1)
+		f.run("written=5")
+		must(f, f.wh.Drop(f.Context(), "raw.t"))
+		f.run("failed", "was dropped", "--to earliest")
+		f.reset(Earliest)
+		f.run("written=5")
+
+		must(f, f.wh.Drop(f.Context(), "raw.t"))
+		f.createTable("raw.t", `[{"name":"id","type":"INT64"}]`)
+		f.produceIDs(5, 6, 1)
+		f.run("failed", "created again", "--adopt")
+		f.runWith(pipeline.Request{Adopt: true}, "read=1 written=1")
+		f.run("unchanged")
+
+		p := f.pipeline()
+		stopped := make(chan error)
+		go func() { stopped <- p.Follow(f.Context()) }()
+		f.produceIDs(6, 7, 1)
+		f.eventually("the row", func() bool { return f.count("raw.t") == 2 })
+		must(f, f.wh.Drop(f.Context(), "raw.t"))
+		f.produceIDs(7, 8, 1)
+		if err := <-stopped; err == nil {
+			f.Fatal("the stream did not say why it stopped")
+		}
+	})
+}
+
+func TestReset(t *testing.T) {
+	t.Parallel()
+	f := onDuckDB(t, 1)
+	f.produceIDs(0, 5, 1)
+	f.crashAt("Flush")
+	f.produceIDs(5, 8, 1)
+	moves, err := f.pipeline().Reset(t.Context(), Reset{To: "2"})
+	must(t, err)
+	if f.contains(fmt.Sprint(moves), "t 0 5 2 reads 3 offsets again"); f.positions()[0].Offset != 5 {
+		t.Fatal("a preview moved the offset")
+	}
+	f.contains(fmt.Sprint(f.reset(Latest)), "leaves out 3 offsets")
+	f.hasEachOnce(5) // the pending batch was published first
+	f.verified()
+
+	f.follow()
+	_, err = f.kafka.WaitGroupStable(t.Context(), f.pipeline().Group(), 1)
+	must(t, err)
+	for to, want := range map[string]string{Earliest: "is running", "9": "holds offsets 0 to 8", "soon": "is not earliest"} {
+		_, err = f.pipeline().Reset(t.Context(), Reset{To: to, Apply: true})
+		f.contains(fmt.Sprint(err), want)
+	}
+}
+
+func TestCheckpointFormat(t *testing.T) {
+	const stored = "bqf1|w1|3|10|1767225600000000|1767225600123|raw.t|5,,abc|1,_dead,d,e"
+	c, err := parseCheckpoint(17, stored)
+	must(t, err)
+	want := checkpoint{"w1", 3, 10, 1767225600000000, time.Date(2026, 1, 1, 0, 0, 0, 123e6, time.UTC).UnixMilli(), []buffered{{"raw.t", "abc", 5}, {"raw.t_dead", "d,e", 1}}}
+	if fmt.Sprint(c.streams) != fmt.Sprint(want.streams) || c.String() != stored || want.String() != stored {
+		t.Errorf("read %#v, which is written %s", c, c)
+	}
+	for metadata, want := range map[string]string{"bqf2|w1": "newer bqferry", "bqf1|w1|x|0|0|0|": "damaged", "bqf1|w1|0|0|0|0|t|5": "damaged"} {
+		if _, err := parseCheckpoint(17, metadata); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v", metadata, err)
+		}
+	}
+}
+
+func FuzzCheckpoint(f *testing.F) {
+	f.Add("bqf1|w1|3|10|0|0|raw.t|5,,abc|1,_dead,def")
+	f.Fuzz(func(t *testing.T, metadata string) {
+		c, err := parseCheckpoint(17, metadata)
+		if err != nil || strings.ContainsFunc(fmt.Sprint(c.streams), func(r rune) bool { return r == ',' }) {
+			return
+		}
+		if again, err := parseCheckpoint(17, c.String()); err != nil || again.String() != c.String() {
+			t.Errorf("%s came back as %s, %v", c, again, err)
+		}
+	})
+}
