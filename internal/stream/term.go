@@ -84,7 +84,10 @@ func (r *run) term(stop context.Context) error {
 	}
 	connected, disconnect := context.WithCancel(context.WithoutCancel(stop))
 	defer disconnect()
-	if t.client, err = r.kafka.newClient(append(t.options(extents), kgo.WithContext(connected))...); err != nil {
+	t.mu.Lock() // the client's callbacks may start before it is returned
+	t.client, err = r.kafka.newClient(append(t.options(extents), kgo.WithContext(connected))...)
+	t.mu.Unlock()
+	if err != nil {
 		return err
 	}
 	if err = guard.Do(func() error { return t.consume(stop) }); ctx.Err() != nil {
