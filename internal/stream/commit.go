@@ -17,7 +17,7 @@ import (
 )
 
 // refusedCommitWait bounds the resending of a commit that a rebalance keeps refusing.
-const refusedCommitWait = 30 * time.Second
+const refusedCommitWait = 5 * time.Second
 
 // commitment is one partition's entry in a commit.
 type commitment struct {
