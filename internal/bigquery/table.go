@@ -252,10 +252,11 @@ func (w *Warehouse) Drop(ctx context.Context, table string) error {
 
 // List implements warehouse.Reader.
 func (w *Warehouse) List(ctx context.Context, prefix string) (names []string, err error) {
-	n, err := w.name(prefix)
+	n, err := w.name(prefix + "_") // the prefix may end at the dot
 	if err != nil {
 		return nil, err
 	}
+	n.Table = strings.TrimSuffix(n.Table, "_")
 	for token, more := "", true; more; more = token != "" {
 		page, err := call(ctx, w, "bigquery.tables.list", func(ctx context.Context, s *bq.Service) (*bq.TableList, error) {
 			return s.Tables.List(n.Project, n.Dataset).MaxResults(1000).PageToken(token).Context(ctx).Do()

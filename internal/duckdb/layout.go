@@ -279,10 +279,11 @@ func (t *tx) note(l *layout, created int64, f form) {
 
 // List implements warehouse.Reader.
 func (f *file) List(ctx context.Context, prefix string) (names []string, err error) {
-	n, err := parseName(prefix)
+	n, err := parseName(prefix + "_") // the prefix may end at the dot
 	if err != nil {
 		return nil, err
 	}
+	n.Table = strings.TrimSuffix(n.Table, "_")
 	err = f.transact(ctx, func(t *tx) {
 		var name string
 		names = nil

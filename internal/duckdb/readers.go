@@ -44,7 +44,8 @@ func (t *tx) recordOf(from string) *duckType {
 func (t *tx) detectJSON(paths []string) *duckType {
 	lines := t.recordOf(call("read_json", paths, "format = 'newline_delimited'", "records = false", "sample_size = -1",
 		"maximum_sample_files = -1", "map_inference_threshold = -1", "field_appearance_threshold = 0", "dateformat = '%Y-%m-%d'"))
-	if len(lines.fields) != 1 || !slices.Contains([]string{"STRUCT", "MAP"}, lines.fields[0].duckType.name) {
+	// Lines that are all {} are found to be JSON. So are mixed ones, which then fail to be read as records.
+	if len(lines.fields) != 1 || !slices.Contains([]string{"STRUCT", "JSON"}, lines.fields[0].duckType.name) {
 		t.fail(warehouse.Mark(errors.New("a line is not a JSON object"), warehouse.ErrBadData))
 		return &duckType{name: "JSON"}
 	}

@@ -23,7 +23,7 @@ type Reader interface {
 	// QuoteTable and QuoteColumn make any name safe to put in SQL.
 	QuoteTable(table string) string
 	QuoteColumn(column string) string
-	// List returns the tables whose full names start with prefix, as in "raw.orders_", in order.
+	// List returns the tables whose full names start with prefix, as in "raw." or "raw.orders_", in order.
 	List(ctx context.Context, prefix string) ([]string, error)
 	// Permitted tries whether the table, which need not exist, can be used so. It changes no data.
 	// ErrRefused names what is missing.

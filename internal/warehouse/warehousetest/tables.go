@@ -156,6 +156,9 @@ var tableTests = map[string]func(*subject){
 		if got, err := s.w.List(s.Context(), s.table+"_a"); err != nil || !slices.Equal(got, want) {
 			s.Fatal(got, err)
 		}
+		if got, err := s.w.List(s.Context(), s.Dataset+"."); err != nil || !slices.Contains(got, want[0]) {
+			s.Fatal(got, err)
+		}
 		if got, err := s.w.List(s.Context(), "no_such_dataset_.t"); err != nil || len(got) > 0 {
 			s.Fatal(got, err)
 		}
