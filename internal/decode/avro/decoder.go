@@ -105,6 +105,8 @@ func (d *decoder) value(s *step) row.Cause {
 		return typed.Misfit(d.PutInt(s.column, d.long()))
 	case opDouble:
 		return typed.Misfit(d.PutFloat(s.column, d.double()))
+	case opBoolean:
+		return typed.Misfit(d.PutBool(s.column, d.boolean()))
 	case opScalar:
 		return d.PutScalar(s.column, d.scalar(s.node))
 	case opJSON:

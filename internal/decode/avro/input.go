@@ -111,6 +111,15 @@ func (in *input) double() float64 {
 	return 0
 }
 
+func (in *input) boolean() bool {
+	b := in.take(1)
+	if len(b) == 0 || b[0] > 1 {
+		in.Fail(errBoolean)
+		return false
+	}
+	return b[0] == 1
+}
+
 // scalar reads a value that is neither null nor made of others.
 func (in *input) scalar(n *node) row.Value {
 	switch n.kind {
@@ -125,10 +134,7 @@ func (in *input) scalar(n *node) row.Value {
 			return row.Value{Kind: row.KindFloat, Float: float64(math.Float32frombits(binary.LittleEndian.Uint32(b)))}
 		}
 	case kindBoolean:
-		if b := in.take(1); len(b) == 1 && b[0] <= 1 {
-			return row.Value{Kind: row.KindBool, Int: int64(b[0])}
-		}
-		in.Fail(errBoolean)
+		return row.Boolean(in.boolean())
 	case kindEnum:
 		if i, ok := in.index(len(n.symbols)); ok {
 			return row.Value{Kind: row.KindText, Bytes: n.symbols[i]}

@@ -13,6 +13,7 @@ const (
 	opString             // opScalar, for a string and a STRING column
 	opLong               // opScalar, for an int or a long
 	opDouble             // opScalar, for a double
+	opBoolean            // opScalar, for a boolean
 	opScalar             // hand it to the column
 	opJSON               // render it for the column
 	opUnion              // read the branch, and take its step
@@ -94,6 +95,8 @@ func compileValue(n *node, column *row.Field, at typed.Path) step {
 		s.op = opLong
 	case n.kind == kindDouble:
 		s.op = opDouble
+	case n.kind == kindBoolean:
+		s.op = opBoolean
 	case n.kind != kindRecord && n.item == nil:
 		s.op = opScalar
 	}

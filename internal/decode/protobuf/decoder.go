@@ -127,6 +127,8 @@ func (d *decoder) value(s *step, r raw) row.Cause {
 		return typed.Misfit(d.PutInt(s.column, int64(r.number)))
 	case opDouble:
 		return typed.Misfit(d.PutFloat(s.column, math.Float64frombits(r.number)))
+	case opBool:
+		return typed.Misfit(d.PutBool(s.column, r.number != 0))
 	case opNumber:
 		return typed.Misfit(d.PutInt(s.column, int64(int32(r.number))))
 	case opKnown:

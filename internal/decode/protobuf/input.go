@@ -220,7 +220,7 @@ func (in *input) scalar(f *field, r raw) row.Value {
 			return row.Value{Kind: row.KindNumber, Bytes: strconv.AppendUint(in.digits[:0], n, 10)}
 		}
 	case protoreflect.BoolKind:
-		return row.Value{Kind: row.KindBool, Int: int64(min(n, 1))}
+		return row.Boolean(n != 0)
 	case protoreflect.FloatKind:
 		return row.Value{Kind: row.KindFloat, Float: float64(math.Float32frombits(uint32(n)))}
 	case protoreflect.DoubleKind:

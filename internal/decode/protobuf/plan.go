@@ -7,7 +7,7 @@ import (
 	"github.com/bqferry/bqferry/internal/row"
 )
 
-// op is what a step does with each value of its field.
+// op is what a step does with each value of its field. Those up to opNumber write one scalar.
 type op uint8
 
 const (
@@ -15,6 +15,7 @@ const (
 	opString             // opScalar, for a string and a STRING column
 	opInt64              // opScalar, for an int64
 	opDouble             // opScalar, for a double
+	opBool               // opScalar, for a bool
 	opNumber             // hand an enum's number to the column
 	opKnown              // hand over the value that a well-known type stands for
 	opRecord             // follow the nested plan
@@ -79,6 +80,8 @@ func chooseOp(f *field, column *row.Field) op {
 		return opInt64
 	case f.kind == protoreflect.DoubleKind:
 		return opDouble
+	case f.kind == protoreflect.BoolKind:
+		return opBool
 	case f.message == nil:
 		return opScalar
 	case column.Type == row.Record:
