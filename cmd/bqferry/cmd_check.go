@@ -9,7 +9,6 @@ import (
 	"github.com/bqferry/bqferry/internal/console"
 	"github.com/bqferry/bqferry/internal/fleet"
 	"github.com/bqferry/bqferry/internal/pipeline"
-	"github.com/bqferry/bqferry/internal/secret"
 )
 
 func (a *app) checkCommand() *cobra.Command {
@@ -33,9 +32,7 @@ data. It exits with 2 if the config is wrong, and with 1 if a check fails.`,
 			ctx, cancel := context.WithTimeout(ctx, time.Minute)
 			defer cancel()
 			return s.withFleet(ctx, toLook, func(f *fleet.Fleet) error {
-				checks = append(checks, checkSecret(ctx, "server.auth.token", s.config.Server.Auth.Token)...)
-				checks = append(checks, checkSecret(ctx, "alerts.webhook", s.config.Alerts.Webhook)...)
-				ok := a.report.Checks("config", checks)
+				ok := a.report.Checks("config", append(checks, s.checkSecrets(ctx)...))
 				err := askEach(s, f, func(m *fleet.Member) ([]pipeline.Check, error) { return m.Check(ctx), nil }, a.report.Checks)
 				if !ok {
 					return exitFailed
@@ -48,13 +45,19 @@ data. It exits with 2 if the config is wrong, and with 1 if a check fails.`,
 	return cmd
 }
 
-func checkSecret(ctx context.Context, key string, value secret.Secret) []pipeline.Check {
-	if value.IsZero() {
-		return nil
+func (s *session) checkSecrets(ctx context.Context) (checks []pipeline.Check) {
+	try := func(key string, read func(context.Context) (string, error)) {
+		check := pipeline.Check{What: "read " + key}
+		if _, err := read(ctx); err != nil {
+			check.Problem = err.Error()
+		}
+		checks = append(checks, check)
 	}
-	check := pipeline.Check{What: "read " + key}
-	if _, err := value.Read(ctx); err != nil {
-		check.Problem = err.Error()
+	if token := s.config.Server.Auth.Token; !token.IsZero() {
+		try("server.auth.token", token.Read)
 	}
-	return []pipeline.Check{check}
+	if webhook := s.webhook(); webhook != nil {
+		try("alerts.webhook", webhook.Address)
+	}
+	return checks
 }

@@ -55,7 +55,7 @@ func (a *app) loadCommand() *cobra.Command {
   Parquet: a file, folder or bucket   a Hive table, with all of its partitions
 
 Loading again takes only what is new or changed. If there is a config, its warehouse and bucket
-are used. Afterwards status, verify, errors and offsets know the pipeline as TABLE.
+are used. Afterwards the other commands know the pipeline as TABLE.
 
 ` + exitCodesHelp,
 		Example: `  bqferry load events.ndjson.gz raw.events --column ts=TIMESTAMP_MILLIS
@@ -93,11 +93,9 @@ are used. Afterwards status, verify, errors and offsets know the pipeline as TAB
 		if err != nil {
 			return err
 		}
-		entry, err := s.config.AdHoc(l.Kind, l.Keys, l.Dir)
-		if err != nil {
+		if err := s.add(l); err != nil {
 			return err
 		}
-		s.entries = []fleet.Entry{entry}
 		results, err := s.run(ctx, options)
 		if err == nil && !options.order.DryRun && (results[0].Read > 0 || results[0].Outcome == pipeline.Unchanged) {
 			s.remember(ctx, l)

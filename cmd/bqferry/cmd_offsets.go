@@ -68,7 +68,7 @@ WHERE is one of:
   kept               the first offset that Kafka still has, for partitions that fell behind retention
   replay, skip       for a batch whose write stream has expired: read it again, or take it as landed`,
 		Example:           "  bqferry offsets reset raw.orders --to table --yes",
-		Args:              cobra.ExactArgs(1),
+		Args:              cobra.RangeArgs(1, 2), // a name, or the source and table of a load
 		ValidArgsFunction: a.completeNames,
 		RunE: a.action(func(ctx context.Context, names []string) error {
 			if reset.To == "" {
@@ -78,14 +78,17 @@ WHERE is one of:
 			if err != nil {
 				return err
 			}
+			if len(s.entries) > 1 {
+				return usagef("reset one stream at a time")
+			}
 			need := toLook
 			if reset.Apply {
 				need = toWrite
 			}
 			return s.withFleet(ctx, need, func(f *fleet.Fleet) error {
-				moves, err := f.Member(names[0]).Pipeline().(*stream.Pipeline).Reset(ctx, reset)
+				moves, err := f.Members()[0].Pipeline().(*stream.Pipeline).Reset(ctx, reset)
 				if err == nil {
-					a.report.Moves(names[0], moves, reset)
+					a.report.Moves(s.entries[0].Name, moves, reset)
 				}
 				return err
 			})

@@ -31,11 +31,8 @@ to the end that it saw at the start. Running again, or after a crash, never load
   bqferry run raw.clicks --from 2026-03-01T04 --to 2026-03-02 --force`,
 		ValidArgsFunction: a.completeNames,
 		RunE: a.action(func(ctx context.Context, names []string) error {
-			s, err := a.configured(names)
+			s, err := a.runnable(ctx, names)
 			if err != nil {
-				return err
-			}
-			if err := s.needPipelines(); err != nil {
 				return err
 			}
 			return options.exit(s.run(ctx, options))
@@ -43,6 +40,18 @@ to the end that it saw at the start. Running again, or after a crash, never load
 	}
 	options.addFlags(cmd.Flags())
 	return cmd
+}
+
+// runnable takes in an earlier load only when it is named.
+func (a *app) runnable(ctx context.Context, names []string) (*session, error) {
+	if len(names) > 0 {
+		return a.known(ctx, names)
+	}
+	s, err := a.configured(nil)
+	if err != nil {
+		return nil, err
+	}
+	return s, s.needPipelines()
 }
 
 // runOptions are the flags of the commands that load data.
@@ -54,7 +63,7 @@ type runOptions struct {
 
 func (o *runOptions) addFlags(flags *pflag.FlagSet) {
 	o.period.add(flags)
-	flags.BoolVar(&o.order.Force, "force", false, "load files and partitions again although they have not changed")
+	flags.BoolVar(&o.order.Force, "force", false, "load unchanged files and partitions again; a stream loads what verify finds missing")
 	flags.BoolVar(&o.order.DryRun, "dry-run", false, "show what would load and how the tables would change; write nothing")
 	flags.BoolVar(&o.order.Adopt, "adopt", false, "accept a table that has rows which bqferry has no record of")
 	flags.BoolVar(&o.strict, "strict", false, "exit with 3 if a value was rescued or a record is dead")

@@ -16,8 +16,7 @@ func (a *app) verifyCommand() *cobra.Command {
 		Short: "Compare the sources with the warehouse",
 		Long: `Verify counts in the source and in the warehouse: a stream's offsets, a lake's files and lines, a
 table's partitions and rows. It prints each difference with the command that mends it, and then
-exits with 1. It reads the source and queries the table, so it keeps to a period; by default a
-recent one, which it names.`,
+exits with 1. It reads the source and queries the table, so bound it with --date, --from and --to.`,
 		Example: "  bqferry verify raw.orders --from 2026-03-01 --to 2026-03-07",
 	}
 	return askOverPeriod(a, cmd, toLook, (*fleet.Member).Verify, func(name string, v pipeline.Verification) bool {

@@ -42,8 +42,8 @@ func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "bqferry",
 		Short: "Get data into BigQuery or DuckDB, exactly once",
-		Long: `bqferry gets Kafka topics (streams), NDJSON files (lakes) and Hive tables (tables) into BigQuery,
-or into a DuckDB file. Every record lands exactly once, and no value is lost to a schema change.
+		Long: `Get Kafka topics (streams), NDJSON files (lakes) and Hive tables (tables) into BigQuery, or into
+a DuckDB file. Every record lands exactly once, and no value is lost to a schema change.
 
 ` + exitCodesHelp,
 		Example: `  bqferry demo

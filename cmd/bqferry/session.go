@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/bqferry/bqferry/internal/adhoc"
@@ -63,11 +64,19 @@ func (a *app) configured(names []string) (*session, error) {
 	return s, s.keep(names)
 }
 
-// known is configured for the commands that also know the tables that `load` has made.
+// known is configured for the commands that also know what `load` has made: by its table or,
+// for a stream that had no bucket to be noted in, by the arguments of the load.
 func (a *app) known(ctx context.Context, names []string) (*session, error) {
 	s, err := a.settings()
 	if err != nil {
 		return nil, err
+	}
+	if len(names) == 2 && adhoc.IsKafka(names[0]) {
+		l, err := describeLoad(ctx, names[0], names[1], &pflag.FlagSet{})
+		if err != nil {
+			return nil, err
+		}
+		return s, s.add(l)
 	}
 	if s.entries, err = s.config.Pipelines(); err != nil {
 		return nil, err
@@ -76,6 +85,9 @@ func (a *app) known(ctx context.Context, names []string) (*session, error) {
 		if err := s.recallLoads(ctx, names); err != nil {
 			return nil, err
 		}
+	}
+	if len(s.entries) == 0 && s.missing != nil && s.config.Bucket == "" {
+		return nil, usagef("%w. After a load, give its --bucket too, or its kafka:// source and table", s.missing)
 	}
 	return s, cmp.Or(s.needPipelines(), s.keep(names))
 }
@@ -87,14 +99,20 @@ func (s *session) recallLoads(ctx context.Context, names []string) error {
 	}
 	loads, err := adhoc.Recall(ctx, b)
 	for _, l := range loads {
-		entry, err := s.config.AdHoc(l.Kind, l.Keys, l.Dir)
-		switch {
-		case slices.Contains(s.names(), l.Table()):
-		case err == nil:
-			s.entries = append(s.entries, entry)
-		case len(names) == 0 || slices.Contains(names, l.Table()):
+		if slices.Contains(s.names(), l.Table()) {
+			continue
+		}
+		if err := s.add(l); err != nil && (len(names) == 0 || slices.Contains(names, l.Table())) {
 			return fmt.Errorf("the options of the last load into %s: %w", l.Table(), err)
 		}
+	}
+	return err
+}
+
+func (s *session) add(l adhoc.Load) error {
+	entry, err := s.config.AdHoc(l.Kind, l.Keys, l.Dir)
+	if err == nil {
+		s.entries = append(s.entries, entry)
 	}
 	return err
 }
@@ -119,6 +137,9 @@ func (s *session) keep(names []string) error {
 		if !slices.Contains(all, name) {
 			if err := s.needPipelines(); err != nil {
 				return err
+			}
+			if strings.Contains(name, "://") { // it may hold a login
+				return usagef("give a pipeline's name, which for a load is its table")
 			}
 			return usagef("there is no pipeline named %q; the nearest is %q", name, config.Nearest(name, all))
 		}
@@ -149,6 +170,14 @@ func (s *session) bucket(ctx context.Context) (*bucket.Bucket, error) {
 	return bucket.OpenURL(context.WithoutCancel(ctx), s.config.Bucket)
 }
 
+// webhook returns nil if there is none.
+func (s *session) webhook() *alert.Webhook {
+	if address := s.config.Alerts.Webhook; !address.IsZero() {
+		return &alert.Webhook{URL: address.Read}
+	}
+	return nil
+}
+
 // withFleet opens the warehouse and the pipelines for the length of do.
 func (s *session) withFleet(ctx context.Context, need access, do func(*fleet.Fleet) error) (err error) {
 	w, err := openWarehouse(ctx, s.config, need)
@@ -163,10 +192,7 @@ func (s *session) withFleet(ctx context.Context, need access, do func(*fleet.Fle
 	if err != nil {
 		return err
 	}
-	options.State = state.NewStore(b)
-	if webhook := s.config.Alerts.Webhook; !webhook.IsZero() {
-		options.Webhook = &alert.Webhook{URL: webhook.Read}
-	}
+	options.State, options.Webhook = state.NewStore(b), s.webhook()
 	if s.bars != nil {
 		options.Progress = s.bars.Set
 	}

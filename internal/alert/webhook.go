@@ -31,10 +31,19 @@ func (w *Webhook) Cleared(ctx context.Context, pipeline, name string) error {
 	return w.post(ctx, fmt.Sprintf("[RESOLVED] %s: %s", pipeline, name))
 }
 
+// Address returns the URL, if it is one. Its errors never quote it.
+func (w *Webhook) Address(ctx context.Context) (string, error) {
+	address, err := w.URL(ctx)
+	if u, malformed := url.Parse(address); err == nil && (malformed != nil || u.Scheme != "https" && u.Scheme != "http") {
+		err = errors.New("the webhook is not a URL that starts with https://")
+	}
+	return address, err
+}
+
 func (w *Webhook) post(ctx context.Context, text string) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	address, err := w.URL(ctx)
+	address, err := w.Address(ctx)
 	if err != nil {
 		return err
 	}
@@ -44,7 +53,7 @@ func (w *Webhook) post(ctx context.Context, text string) error {
 	}
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
 	if err != nil {
-		return errors.New("the webhook is not a URL")
+		return err
 	}
 	req.Header.Set("Content-Type", "application/json")
 	resp, err := http.DefaultClient.Do(req)

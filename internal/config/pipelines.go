@@ -21,6 +21,8 @@ type entry struct {
 	job
 	kind pipeline.Kind
 	node *yaml.Node
+	// written are its tables, in their canonical spelling.
+	written []string
 }
 
 // Pipelines returns the streams, lakes and tables, or all that is wrong with them.
@@ -44,7 +46,7 @@ func (c *Config) entries() ([]entry, error) {
 		{pipeline.Lake, c.Defaults.Lakes, c.Lakes},
 		{pipeline.Table, c.Defaults.Tables, c.Tables},
 	} {
-		// The defaults are tried alone, so that a fault in them is reported once.
+		// The defaults are tried alone, so that a fault in them shows even if no pipeline has them.
 		defaults := cmp.Or(section.defaults, &yaml.Node{Kind: yaml.MappingNode})
 		if err := c.doc.decode(defaults, reflect.ValueOf(newJob(section.kind)).Elem(), "defaults."+string(section.kind)+"s"); err != nil {
 			faults = append(faults, err)
@@ -55,8 +57,10 @@ func (c *Config) entries() ([]entry, error) {
 			if err == nil {
 				err = c.checkAgainst(e, entries)
 			}
-			if faults = append(faults, err); err == nil {
+			if err == nil {
 				entries = append(entries, e)
+			} else if len(faults) == 0 || faults[len(faults)-1].Error() != err.Error() { // a bad default is each pipeline's fault
+				faults = append(faults, err)
 			}
 		}
 	}
@@ -74,13 +78,14 @@ func (c *Config) entry(kind pipeline.Kind, node, defaults *yaml.Node) (e entry, 
 	if node, err = c.doc.merge(node, defaults); err != nil {
 		return e, err
 	}
-	e = entry{newJob(kind), kind, node}
+	e = entry{job: newJob(kind), kind: kind, node: node}
 	if err := c.doc.decode(node, reflect.ValueOf(e.job).Elem(), ""); err != nil {
 		return e, err
 	}
 	if err := c.resolveJob(e, c.dir); err != nil {
 		return e, c.placed(node, err)
 	}
+	e.written = c.canonical(e.tables())
 	return e, nil
 }
 
@@ -121,11 +126,10 @@ func (d *document) merge(node, defaults *yaml.Node) (*yaml.Node, error) {
 
 // checkAgainst refuses a pipeline that would get in the way of an earlier one.
 func (c *Config) checkAgainst(e entry, earlier []entry) error {
-	tables := c.canonical(e.tables())
 	for _, other := range earlier {
 		name := other.options().Name
-		for i, table := range tables {
-			if slices.Contains(c.canonical(other.tables()), table) && !mayShare(e, other) {
+		for i, table := range e.written {
+			if slices.Contains(other.written, table) && !mayShare(e, other) {
 				return c.placed(e.node, pipeline.BadKey("table",
 					"%s is also written by the %s on line %d; only plain streams may share a table, or lakes",
 					e.tables()[i], other.kind, other.node.Line))

@@ -86,6 +86,10 @@ const (
 // Start follows the streams and takes runs, until ctx ends. The function that it returns waits for
 // everything to stop.
 func (f *Fleet) Start(ctx context.Context, timing Timing) (wait func()) {
+	// The first request may be for a run from before the restart. A bucket that is slow to say must not hold up the streams.
+	loading, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	Each(f, func(m *Member) error { return m.state.Load(loading) }) // each watcher tries again, and logs a failure
 	var wg sync.WaitGroup
 	for _, m := range f.members {
 		m.queue.open(ctx)

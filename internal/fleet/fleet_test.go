@@ -171,7 +171,6 @@ func TestKeyFindsItsRunAfterARestart(t *testing.T) {
 		var ids []string
 		for range 2 {
 			f, stop := fleettest.Start(t, options, fleet.Triggered, lake)
-			synctest.Wait()
 			ticket, err := f.Member("lake").Submit(fleet.Order{By: fleet.ByAPI, Key: "try 1"})
 			if err != nil {
 				t.Fatal(err)

@@ -71,7 +71,6 @@ func (m *Member) setFollowing(since time.Time) {
 // starts at once and goes on until it has caught up; the jobs know what is missing. A run that
 // fails or finds no data is tried again before the next one is due.
 func (m *Member) keepSchedule(ctx context.Context) {
-	m.load(ctx)
 	order := Order{By: BySchedule, Request: pipeline.Request{Trigger: pipeline.Tick}}
 	due := time.Now()
 	if last := m.state.Record().LastTick; !last.IsZero() {

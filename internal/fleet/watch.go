@@ -93,17 +93,15 @@ func (m *Member) review(ctx context.Context) {
 // recordStreamHealth stands in for the results that a stream does not have.
 func (m *Member) recordStreamHealth() {
 	m.mu.Lock()
-	seen, status := m.seen, m.status
+	seen, status, unreachable := m.seen, m.status, m.statusErr != nil
 	m.mu.Unlock()
 	now := time.Now()
-	if seen.followingSince.IsZero() || !seen.failedAt.IsZero() || now.Sub(seen.followingSince) < settledAfter {
+	if unreachable || seen.followingSince.IsZero() || !seen.failedAt.IsZero() || now.Sub(seen.followingSince) < settledAfter {
 		return
 	}
 	m.state.Apply(func(r *state.Record) {
 		r.Succeed(now)
-		if status != nil {
-			r.SetEmpty(now, r.Newest.IsZero() && status.Newest.IsZero() && status.Backlog.Items == 0)
-		}
+		r.SetEmpty(now, r.Newest.IsZero() && status.Newest.IsZero() && status.Backlog.Items == 0)
 	})
 }
 
