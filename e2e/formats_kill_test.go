@@ -20,7 +20,8 @@ type commitWatch struct {
 	before atomic.Pointer[func(count int32)]
 }
 
-func (w *commitWatch) control(kreq kmsg.Request) (kmsg.Response, error, bool) {
+// refusal returns the answer to a commit that is too long, or nil.
+func (w *commitWatch) refusal(kreq kmsg.Request) kmsg.Response {
 	req := kreq.(*kmsg.OffsetCommitRequest)
 	resp := req.ResponseKind().(*kmsg.OffsetCommitResponse)
 	var tooLong, pending bool
@@ -37,12 +38,12 @@ func (w *commitWatch) control(kreq kmsg.Request) (kmsg.Response, error, bool) {
 	}
 	if tooLong {
 		w.refused.Add(1)
-		return resp, nil, true
+		return resp
 	}
 	if before := w.before.Load(); pending && before != nil {
 		(*before)(w.pending.Add(1))
 	}
-	return nil, nil, false
+	return nil
 }
 
 func TestKillsWithThirtySchemas(t *testing.T) {
@@ -51,16 +52,17 @@ func TestKillsWithThirtySchemas(t *testing.T) {
 		var watch commitWatch
 		r.kafka.ControlKey(kmsg.OffsetCommit.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
 			r.kafka.KeepControl()
-			return watch.control(req)
+			resp := watch.refusal(req)
+			return resp, nil, resp != nil
 		})
 		// The names differ from their start and are long, so that one checkpoint cannot hold them all.
 		name := func(i int) string { return fmt.Sprintf("e%02d_%s", i, strings.Repeat("x", 120)) }
 		var selects []string
 		for i := range schemas {
 			r.avro(i+1, fmt.Sprintf(`{"type":"record","name":%q,"fields":[{"name":"id","type":"string"}]}`, name(i)))
-			selects = append(selects, fmt.Sprintf("SELECT CAST(id AS INT64) AS id, %d AS kind FROM raw.k_%s", i, name(i)))
+			selects = append(selects, fmt.Sprintf("SELECT CAST(id AS INT64) AS id, %d AS kind FROM raw.%s", i, name(i)))
 		}
-		r.configure(`topic: shop, table: "raw.k_{schema}", session_timeout: 2s`)
+		r.configure(`topic: shop, table: "raw.{schema}", session_timeout: 2s`)
 		for round := range rounds {
 			var messages []string
 			for n := round * perRound; n < (round+1)*perRound; n++ {

@@ -128,7 +128,7 @@ type MSK struct {
 
 func (m *MSK) resolve(string) error {
 	if m.RoleARN != "" && !strings.HasPrefix(m.RoleARN, "arn:") {
-		return Under("role_arn", errors.New("must start with arn:"))
+		return Under("role_arn", errors.New("must be an ARN, as in arn:aws:iam::123456789012:role/loader"))
 	}
 	return nil
 }

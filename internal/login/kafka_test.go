@@ -7,8 +7,10 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"os"
 	"strings"
@@ -19,6 +21,9 @@ import (
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/google"
 
 	"github.com/bqferry/bqferry/internal/secret"
 )
@@ -136,6 +141,36 @@ func TestKafkaOAuth(t *testing.T) {
 	wantFailure(t, connect(), false, "503")
 }
 
+func TestKafkaRenewsASession(t *testing.T) {
+	server, tokens := newIdentity(), oauthIssuer(t)
+	cluster := bearerBroker(t, server, func(token, _ string) bool { return token == tokens.newest() })
+	config := Kafka{tokens.auth(right), server.trust()}
+	client := must(kgo.NewClient(append(config.Session().Options(), kgo.SeedBrokers(cluster.ListenAddrs()...))...))
+	defer client.Close()
+	seed := client.SeedBrokers()[0]
+	for range 3 {
+		ended := tokens.issued.Add(1)
+		_, err := seed.Request(t.Context(), kmsg.NewPtrListGroupsRequest())
+		if wantOK(t, err); tokens.issued.Load() == ended {
+			t.Fatal("the session went on with a token that has ended")
+		}
+	}
+}
+
+func TestGooglePrincipal(t *testing.T) {
+	id := "h." + base64.RawURLEncoding.EncodeToString([]byte(`{"email":"user@example.com"}`)) + ".s"
+	token := new(oauth2.Token).WithExtra(map[string]any{"id_token": id})
+	for file, want := range map[string]string{
+		`{"type":"authorized_user"}`: "user@example.com",
+		`{"service_account_impersonation_url":"https://iam/v1/projects/-/serviceAccounts/sa@example.com:generateAccessToken"}`: "sa@example.com",
+	} {
+		tokens := googleTokens{credentials: &google.Credentials{JSON: []byte(file)}}
+		if got := must(tokens.principal(t.Context(), token)); got != want {
+			t.Errorf("got %s; want %s", got, want)
+		}
+	}
+}
+
 func TestKafkaGoogle(t *testing.T) {
 	server, tokens := newIdentity(), googleIssuer(t, true)
 	cluster := bearerBroker(t, server, func(token, _ string) bool {
@@ -171,7 +206,7 @@ func signedWith(token, key string) bool {
 
 func TestKafkaMSK(t *testing.T) {
 	for name, value := range map[string]string{
-		"AWS_ACCESS_KEY_ID": "AKID", "AWS_SECRET_ACCESS_KEY": right, "AWS_SESSION_TOKEN": "", "AWS_PROFILE": "", "AWS_REGION": "",
+		"AWS_ACCESS_KEY_ID": "AKID", "AWS_SECRET_ACCESS_KEY": right, "AWS_SESSION_TOKEN": "", "AWS_PROFILE": "", "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false", "AWS_REGION": "",
 		"AWS_EC2_METADATA_DISABLED": "true", "AWS_CONFIG_FILE": os.DevNull, "AWS_SHARED_CREDENTIALS_FILE": os.DevNull,
 	} {
 		t.Setenv(name, value)
@@ -186,4 +221,17 @@ func TestKafkaMSK(t *testing.T) {
 	}
 	t.Setenv("AWS_SECRET_ACCESS_KEY", wrong)
 	wantFailure(t, connect(), true, "MSK IAM", cluster.ListenAddrs()[0])
+
+	const role = "arn:aws:iam::123456789012:role/loader"
+	sts := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.FormValue("RoleArn") != role {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		fmt.Fprint(w, "<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>AKID</AccessKeyId><SecretAccessKey>"+right+
+			"</SecretAccessKey><SessionToken></SessionToken></Credentials></AssumeRoleResult></AssumeRoleResponse>")
+	}))
+	defer sts.Close()
+	t.Setenv("AWS_ENDPOINT_URL_STS", sts.URL)
+	wantOK(t, connector(t, cluster, Kafka{&Auth{MSK: &MSK{Region: "eu-west-1", RoleARN: role}}, server.trust()})())
 }

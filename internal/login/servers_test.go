@@ -106,6 +106,7 @@ func bearerBroker(t *testing.T, server identity, accept func(token, extensions s
 	cluster.ControlKey(kmsg.SASLAuthenticate.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
 		cluster.KeepControl()
 		resp := req.ResponseKind().(*kmsg.SASLAuthenticateResponse)
+		resp.SessionLifetimeMillis = 1 // so each request needs a new login
 		sent := string(req.(*kmsg.SASLAuthenticateRequest).SASLAuthBytes)
 		token, extensions, _ := strings.Cut(strings.TrimPrefix(sent, "n,,\x01auth=Bearer "), "\x01")
 		if !accept(token, strings.TrimRight(extensions, "\x01")) {
