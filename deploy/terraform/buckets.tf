@@ -1,0 +1,62 @@
+locals {
+  buckets = merge(
+    { for key, _ in var.systems : "${key}/work" => { system = key, use = "work" } },
+    { for pair in setproduct(local.with_lakes, ["mirror", "errors"]) : join("/", pair) => { system = pair[0], use = pair[1] } },
+  )
+}
+
+resource "google_storage_bucket" "bucket" {
+  for_each = local.buckets
+  project  = var.project
+  name     = "${replace(var.project, "/[.:]/", "-")}-${local.names[each.value.system]}-${each.value.use}"
+  location = var.location
+  labels   = local.labels[each.value.system]
+
+  uniform_bucket_level_access = true
+  public_access_prevention    = "enforced"
+
+  # Only staged files may expire. Without its ledger a table cannot tell what it has loaded, and a
+  # file that left the mirror would be copied and loaded again.
+  dynamic "lifecycle_rule" {
+    for_each = each.value.use == "work" ? ["stage/"] : []
+    content {
+      action {
+        type = "Delete"
+      }
+      condition {
+        age            = 7
+        matches_prefix = [lifecycle_rule.value]
+      }
+    }
+  }
+
+  dynamic "encryption" {
+    for_each = var.kms[*]
+    content {
+      default_kms_key_name = encryption.value.key
+    }
+  }
+
+  depends_on = [google_project_service.api, google_kms_crypto_key_iam_member.agent]
+}
+
+data "google_storage_project_service_account" "agent" {
+  project    = var.project
+  depends_on = [google_project_service.api]
+}
+
+data "google_bigquery_default_service_account" "agent" {
+  count      = length(var.kms[*])
+  project    = var.project
+  depends_on = [google_project_service.api]
+}
+
+resource "google_kms_crypto_key_iam_member" "agent" {
+  for_each = var.kms == null ? {} : {
+    storage  = data.google_storage_project_service_account.agent.member
+    bigquery = data.google_bigquery_default_service_account.agent[0].member
+  }
+  crypto_key_id = var.kms.key
+  role          = "roles/cloudkms.cryptoKeyEncrypterDecrypter"
+  member        = each.value
+}
