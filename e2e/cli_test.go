@@ -3,12 +3,15 @@ package e2e
 import (
 	"errors"
 	"os/exec"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/twmb/franz-go/pkg/kfake"
+
+	"github.com/bqferry/bqferry/internal/testenv"
 )
 
 // TestCLI runs the scripts in testdata/cli. They have two commands of their own:
@@ -40,4 +43,26 @@ func TestCLI(t *testing.T) {
 			},
 		},
 	})
+}
+
+func TestTerminalGetsBarsColourAndEveryResult(t *testing.T) {
+	t.Parallel()
+	if runtime.GOOS != "linux" {
+		t.Skip("script takes other flags here")
+	}
+	script := testenv.Program(t, "script")
+	w := newWorkspace(t)
+	w.Env = []string{"TERM=xterm", "BQFERRY=" + binary(t)}
+	w.write("a.json", `{"id": 1}`)
+	for source, want := range map[string][]string{
+		"a.json":  {"\x1b[32mloaded", "1 written", "100 %"},
+		"nowhere": {"\x1b[33mempty", "no data in"}, // no bar is ever drawn
+	} {
+		out := w.startProgram(script, "-qc", `stty rows 40 cols 120; "$BQFERRY" load `+source+" raw.t", "/dev/null").wait()
+		for _, text := range want {
+			if !strings.Contains(out.Stdout, text) {
+				t.Errorf("the terminal lacks %q: %q", text, out.Stdout)
+			}
+		}
+	}
 }

@@ -96,13 +96,18 @@ func (d *document) syntaxError(err error, text string) error {
 	case !utf8.ValidString(text):
 		at = 1 + slices.IndexFunc(lines, func(line string) bool { return !utf8.ValidString(line) })
 		cause = "this line is not UTF-8; save the file as UTF-8"
+	case strings.HasPrefix(line, "```"):
+		cause = "remove the ``` lines, which are Markdown"
+	case strings.Contains(text, ":\u00a0"):
+		at = 1 + slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, ":\u00a0") })
+		cause = "a no-break space follows the colon; use a plain space"
 	case strings.ContainsAny(indent, "\t\u00a0"):
 		cause = "indent with plain spaces; YAML takes no tabs or no-break spaces"
 	case needsQuotes.MatchString(line):
 		cause = "put the value in quotes, since YAML gives its first character a meaning"
 	case strings.Contains(cause, "anchor"):
 		cause = "an alias names no anchor; if the value starts with *, put it in quotes"
-	case strings.Contains(cause, "escape") || strings.Contains(cause, "hexdecimal") || strings.Contains(cause, "hexadecimal"):
+	case strings.Contains(cause, "escape") || strings.Contains(cause, "decimal number"):
 		cause = `within "..." a backslash starts an escape; use '...' instead`
 	default:
 		cause = "not valid YAML (" + cause + "); check the indentation and the quotes here and above"

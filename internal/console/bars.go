@@ -3,6 +3,7 @@ package console
 import (
 	"io"
 	"sync"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/vbauerster/mpb/v8"
@@ -20,7 +21,8 @@ type Bars struct {
 
 // NewBars draws on a terminal until Close.
 func NewBars(terminal io.Writer) *Bars {
-	return &Bars{progress: mpb.New(mpb.WithOutput(terminal), mpb.WithWidth(32)), terminal: terminal, bars: map[string]*mpb.Bar{}}
+	progress := mpb.New(mpb.WithOutput(terminal), mpb.WithWidth(32), mpb.WithRefreshRate(80*time.Millisecond))
+	return &Bars{progress: progress, terminal: terminal, bars: map[string]*mpb.Bar{}}
 }
 
 // Set moves a pipeline's bar, which appears on first use.
@@ -71,6 +73,10 @@ func (b *Bars) Close() {
 	defer b.mu.Unlock()
 	for _, bar := range b.bars {
 		bar.Abort(true)
+	}
+	// Text appears only when bars are drawn, and a bar that ends is always drawn once more.
+	if last, err := b.progress.Add(0, mpb.NopStyle().Build()); err == nil {
+		last.Abort(true)
 	}
 	b.progress.Wait()
 }

@@ -37,7 +37,7 @@ func (d *Demo) writeChanges(ctx context.Context) error {
 	d.changed = true
 	return cmp.Or(
 		d.writeOrders(ctx, 98),
-		d.produce(ctx, d.order(`"twelve"`), `{"order_id": 9999, "total": `),
+		d.writeMisfits(ctx),
 		d.writeClicks(time.Now(), 100),
 		d.writeSales(ctx, 1),
 	)
@@ -59,6 +59,11 @@ func (d *Demo) writeOrders(ctx context.Context, n int) error {
 		orders[i] = d.order(fmt.Sprintf("%.2f", 5+d.random.Float64()*120))
 	}
 	return d.produce(ctx, orders...)
+}
+
+// writeMisfits sends one value that is rescued, and one record that is dead.
+func (d *Demo) writeMisfits(ctx context.Context) error {
+	return d.produce(ctx, d.order(`"twelve"`), `{"order_id": 9999, "total": `)
 }
 
 func (d *Demo) produce(ctx context.Context, values ...string) error {

@@ -200,7 +200,7 @@ func (d *Demo) Feed(ctx context.Context) error {
 			err = cmp.Or(err, d.writeClicks(time.Now(), 200+d.random.IntN(200)))
 		}
 		if second%60 == 30 {
-			err = cmp.Or(err, d.writeSales(ctx, 1))
+			err = cmp.Or(err, d.writeSales(ctx, 1), d.writeMisfits(ctx))
 		}
 		if err != nil && ctx.Err() == nil {
 			return err

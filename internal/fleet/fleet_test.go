@@ -187,3 +187,22 @@ func TestKeyFindsItsRunAfterARestart(t *testing.T) {
 		}
 	})
 }
+
+func TestFailedDayShowsOnItsHoursThatHaveNotLoaded(t *testing.T) {
+	lake := fleettest.Lake("lake")
+	lake.OnRun = fleettest.Answer(pipeline.Result{Outcome: pipeline.Failed, Units: []pipeline.Unit{
+		{Name: "2026-03-01", Outcome: pipeline.Failed}, {Name: "2026-03-02", Outcome: pipeline.Loaded},
+	}})
+	lake.SetStatus(pipeline.Status{Units: []pipeline.Unit{
+		{Name: "2026-03-01T22", Outcome: pipeline.Loaded},
+		{Name: "2026-03-01T23", Outcome: pipeline.Waiting},
+		{Name: "2026-03-02T00", Outcome: pipeline.Waiting},
+	}})
+	f, _ := fleettest.Start(t, fleet.Options{}, fleet.Triggered, lake)
+	m := f.Member("lake")
+	m.Run(t.Context(), fleet.Order{By: fleet.ByCommand})
+	m.Refresh(t.Context())
+	if got, want := m.Summary().Recent, []pipeline.Outcome{pipeline.Loaded, pipeline.Failed, pipeline.Waiting}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -158,7 +159,11 @@ func (m *Member) record(r *state.Record, run state.Run, order Order) {
 	if order.By == ByRetry {
 		return
 	}
-	r.Units = state.MergeUnits(r.Units, result.Units, laterUnit)
+	// What fails again is in the result again. The rest has been mended or removed.
+	covered := func(u pipeline.Unit) bool {
+		return u.Outcome == pipeline.Failed && u.Time.IsZero() == order.Period.IsZero() && order.Period.Contains(u.Time)
+	}
+	r.Units = state.MergeUnits(slices.DeleteFunc(slices.Clone(r.Units), covered), result.Units, laterUnit)
 	switch {
 	case result.Throttled:
 		r.LastRun = run.Finished

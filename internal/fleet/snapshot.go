@@ -92,7 +92,11 @@ func (m *Member) Detail() Detail {
 	}), r.Runs...)
 	if s := facts.Status; s != nil {
 		d.ErrorFiles, d.OldestError, d.RecoveryWindow = s.ErrorFiles, s.OldestError, s.RecoveryWindow.Seconds()
-		d.Units = state.MergeUnits(r.Units, s.Units, currentUnit)
+		if m.Info.Kind == pipeline.Lake {
+			d.Units = markFailedDays(s.Units, r.Units)
+		} else {
+			d.Units = state.MergeUnits(r.Units, s.Units, currentUnit)
+		}
 	}
 	for _, unit := range d.Units[max(0, len(d.Units)-24):] {
 		d.Recent = append(d.Recent, unit.Outcome)
@@ -119,13 +123,27 @@ func (m *Member) Detail() Detail {
 	return d
 }
 
-// currentUnit prefers what the pipeline says of a unit now, unless that is only that it has not
-// loaded, and a run has said why.
+// currentUnit prefers what the pipeline says of a unit now. But a status knows only what has
+// landed, so it cannot tell that the last attempt failed.
 func currentUnit(fromRun, fromStatus pipeline.Unit) pipeline.Unit {
-	if fromRun.Outcome == pipeline.Failed && fromStatus.Outcome != pipeline.Failed {
-		return fromRun
+	if fromRun.Outcome == pipeline.Failed {
+		fromStatus.Outcome, fromStatus.Message = pipeline.Failed, fromRun.Message
 	}
 	return fromStatus
+}
+
+// markFailedDays is currentUnit for a lake, whose status has hours while its runs have days. An
+// hour's name starts with its day's.
+func markFailedDays(hours, days []pipeline.Unit) []pipeline.Unit {
+	hours = slices.Clone(hours)
+	for _, day := range days {
+		for i, hour := range hours {
+			if hour.Outcome == pipeline.Waiting && strings.HasPrefix(hour.Name, day.Name) {
+				hours[i] = currentUnit(day, hour)
+			}
+		}
+	}
+	return hours
 }
 
 func (s *Summary) judge(r state.Record) (Health, string) {

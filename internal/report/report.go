@@ -55,13 +55,13 @@ func (r *Report) Result(result pipeline.Result) {
 		r.out.JSON(result)
 		return
 	}
-	summary := counts(result.Counts)
+	summary := strings.Join(counts(result.Counts), ", ")
 	if result.DryRun {
-		summary = append(summary, "dry run: nothing was written")
+		summary = "(dry run)  " + strings.Replace(summary, "written", "would be written", 1)
 	} else if result.Read > 0 {
-		summary[len(summary)-1] += fmt.Sprintf(" in %.1fs", result.Seconds)
+		summary += fmt.Sprintf(" in %.1fs", result.Seconds)
 	}
-	r.out.Line("%s  %s%s", verdict(result.Outcome), console.Bold.Paint(result.Pipeline), strings.TrimRight("  "+strings.Join(summary, ", "), " "))
+	r.out.Line("%s  %s%s", verdict(result.Outcome), console.Bold.Paint(result.Pipeline), strings.TrimRight("  "+summary, " "))
 	if result.Message != "" {
 		r.out.Line("  %s", result.Message)
 	}

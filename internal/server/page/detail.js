@@ -2,7 +2,7 @@
 import { calendar } from './calendar.js';
 import { chart } from './chart.js';
 import { card, h, nothing, pill, prose, table } from './dom.js';
-import { age, ago, backlogNoun, bytes, compact, count, duration, nextRun, number, wallClock } from './format.js';
+import { age, ago, backlogNoun, bytes, compact, count, duration, nextRun, now, number, wallClock } from './format.js';
 
 const spans = [300, 3600, 86400];
 
@@ -43,19 +43,19 @@ function figures(p) {
   const figure = (label, value, note) => h('div', null, h('dt', null, label), h('dd', null, value, h('small', null, note)));
   return h('dl.card.tiles', null,
     figure('Newest data', p.newest ? ago(p.newest) : '–', p.stale_after_seconds ? `stale after ${duration(p.stale_after_seconds)}` : 'never stale'),
-    figure('Backlog', compact(p.backlog.items), `${backlogNoun[p.kind]}s${p.backlog.bytes ? `, ${bytes(p.backlog.bytes)}` : ''}`),
+    figure('Backlog', compact(p.backlog.items), `${backlogNoun(p.kind, p.backlog.items)}${p.backlog.bytes ? `, ${bytes(p.backlog.bytes)}` : ''}`),
     figure('Rows since start', compact(p.totals.written), `${compact(p.totals.rescued)} rescued, ${compact(p.totals.dead)} dead`),
     figure('Last success', p.last_success ? ago(p.last_success) : '–', p.failures ? `${count(p.failures, 'failure')} since` : 'no failures'),
     p.kind !== 'stream' && figure('Next run', nextRun(p), `${p.schedule} · ${count(p.jobs_in_last_day, 'job')} in 24h`));
 }
 
 function charts(p, view) {
-  const fine = p.last_hour ?? [];
-  // Until a span is chosen, show the shortest that holds what there is.
-  const span = view.span ?? (fine.length <= 60 ? 300 : p.kind === 'table' && p.last_day?.length > 12 ? 86400 : 3600);
-  const [samples, step] = span > 3600 ? [p.last_day ?? [], 300] : [fine, 5];
+  const chosen = view.span ?? (p.kind === 'table' && p.last_day?.length > 12 ? 86400 : 3600);
+  const [samples, step] = chosen > 3600 ? [p.last_day ?? [], 300] : [p.last_hour ?? [], 5];
+  // A server that has just started fills the width with what it has.
+  const span = Math.min(chosen, Math.max(60, now() - (samples[0]?.time ?? 0)));
   // Rows land in batches, so a rate is the mean of a few samples.
-  const reach = span === 3600 ? 12 : span === 300 ? 3 : 1;
+  const reach = step > 5 ? 1 : span > 1800 ? 12 : 3;
   const rate = (_, i) => {
     const last = samples.slice(Math.max(0, i + 1 - reach), i + 1);
     return last.reduce((sum, s) => sum + s.rows, 0) / last.length / step;
@@ -66,11 +66,11 @@ function charts(p, view) {
   });
   return card('Activity',
     h('div.tabs', { role: 'group', 'aria-label': 'Time span' }, spans.map((seconds) =>
-      h('button', { 'data-action': 'span', value: seconds, 'aria-pressed': String(seconds === span) }, seconds === 3600 ? '1h' : duration(seconds)))),
+      h('button', { 'data-action': 'span', value: seconds, 'aria-pressed': String(seconds === chosen) }, seconds === 3600 ? '1h' : duration(seconds)))),
     h('div.charts', null,
       draw('Throughput', rate, (v) => `${compact(v)} rows/s`),
       draw('Freshness', (s) => s.age, (v) => `${duration(v)} old`),
-      draw('Backlog', (s) => s.backlog, (v) => `${compact(v)} ${backlogNoun[p.kind]}${v === 1 ? '' : 's'}`)));
+      draw('Backlog', (s) => s.backlog, (v) => `${compact(v)} ${backlogNoun(p.kind, v)}`)));
 }
 
 function errors(problems) {
@@ -106,7 +106,8 @@ function runs(p, most) {
       result ? number(result.written) : '–',
       result ? (result.seconds < 10 ? `${result.seconds.toFixed(1)}s` : duration(result.seconds)) : run.started ? duration(age(run.started)) : '–',
       prose([
-        period(run, p.timezone), result?.rescued && `${number(result.rescued)} rescued`, result?.dead && `${number(result.dead)} dead`,
+        period(run, p.timezone), result?.bytes && `${bytes(result.bytes)} read`,
+        result?.retired && `${number(result.retired)} rows retired`, result?.rescued && `${number(result.rescued)} rescued`, result?.dead && `${number(result.dead)} dead`,
         result?.message, ...(result?.notes ?? []).slice(0, 3),
       ].filter(Boolean).join(' · ')),
     ]));

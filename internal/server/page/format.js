@@ -4,7 +4,8 @@ const compactNumber = new Intl.NumberFormat('en', { notation: 'compact', maximum
 
 export const number = (n) => n.toLocaleString('en');
 export const compact = (n) => (n > 0 && n < 0.1 ? '<0.1' : compactNumber.format(n));
-export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? '' : 's'}`;
+const plural = (n, noun) => (n === 1 ? noun : `${noun}s`);
+export const count = (n, noun) => `${number(n)} ${plural(n, noun)}`;
 
 export function bytes(n) {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(n, 1)) / 10));
@@ -39,7 +40,7 @@ export function wallClock(time, timeZone) {
   return { day: `${parts.year}-${parts.month}-${parts.day}`, hour: parts.hour };
 }
 
-export const backlogNoun = { stream: 'message', lake: 'file', table: 'partition' };
+export const backlogNoun = (kind, n) => plural(n, { stream: 'message', lake: 'file', table: 'partition' }[kind]);
 
 export function nextRun(p) {
   if (p.kind === 'stream') return p.running ? 'Continuous' : 'Restarting';

@@ -43,7 +43,7 @@ function verdict(sorted, troubled) {
     h(`div.mark.${worst}`, { 'aria-hidden': 'true' }, h('svg', { viewBox: '0 0 24 24' },
       h('path', { d: { healthy: 'M6 12.5l4 4 8-9', waiting: 'M12 6v6l4 3' }[worst] ?? 'M12 6v7m0 4.5v.01' }))),
     h('div', null, h('h1', null, title), h('p.muted', null,
-      Object.keys(backlogNoun).map((kind) => [sum((p) => p.kind === kind), kind])
+      ['stream', 'lake', 'table'].map((kind) => [sum((p) => p.kind === kind), kind])
         .filter(([k]) => k).map(([k, kind]) => count(k, kind)).join(' · '))),
     h('dl.figures', null,
       figure('Rows a second', sum((p) => p.rows_per_second)),
@@ -66,7 +66,7 @@ function list(pipelines) {
       pill(p.health),
       strip(p.recent),
       p.newest ? ago(p.newest) : none(),
-      p.backlog.items ? [compact(p.backlog.items), h('span.muted', null, ` ${backlogNoun[p.kind]}${p.backlog.items === 1 ? '' : 's'}`)] : none(),
+      p.backlog.items ? [compact(p.backlog.items), h('span.muted', null, ` ${backlogNoun(p.kind, p.backlog.items)}`)] : none(),
       p.rows_per_second ? compact(p.rows_per_second) : none(),
       h('span.muted', null, nextRun(p)),
     ]));
