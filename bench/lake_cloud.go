@@ -17,7 +17,7 @@ import (
 	"github.com/bqferry/bqferry/internal/bucket/buckettest"
 )
 
-var _ = register("lake-tick", "Requests of a run that finds nothing new, with 8 files an hour", lakeTick)
+var _ = register("lake-tick", "Requests of a run that finds nothing new, with a file an hour", lakeTick)
 
 // A cloud is S3, Cloud Storage and BigQuery in this process. Its large staged parts are counted, not kept.
 type cloud struct {
@@ -138,9 +138,9 @@ func (c *cloud) idleRun(days int) error {
 	if !c.b.wants(name, bqferry) {
 		return nil
 	}
-	keys := make([]string, days*24*8)
+	keys := make([]string, days*24)
 	for i := range keys {
-		keys[i] = time.Now().UTC().Add(-time.Duration(i/8)*time.Hour).Format("year=2006/month=01/day=02/hour=15/") + fmt.Sprintf("events+%d.json", i%8)
+		keys[i] = time.Now().UTC().Add(-time.Duration(i)*time.Hour).Format("year=2006/month=01/day=02/hour=15/events.json")
 	}
 	command, _, err := c.lakeRun("events")
 	if err != nil {

@@ -77,6 +77,8 @@ type listing struct {
 	after string
 	// page is how many objects a request asks for.
 	page int
+	// root is the Bucket's own folder.
+	root string
 }
 
 // PageSize is how many objects one request of a listing brings.
@@ -175,6 +177,7 @@ func (b *Bucket) Scan(ctx context.Context, after string, each func(Object) bool)
 
 func (b *Bucket) list(ctx context.Context, folder string, how listing, each func(Object) bool) error {
 	root, prefix := asFolder(b.Path), asFolder(b.Join(folder).Path)
+	how.root = root
 	return b.wrap("list", folder, b.store.list(ctx, prefix, how, func(o Object) bool {
 		if o.Key == prefix || o.Key <= how.after || !how.shallow && strings.HasSuffix(o.Key, "/") {
 			return true

@@ -62,7 +62,7 @@ func (*folderStore) list(ctx context.Context, folder string, how listing, each f
 	return nil
 }
 
-// walk follows symbolic links, except back to a folder above.
+// walk follows symbolic links, except aliases and those back to a folder above.
 func walk(ctx context.Context, folder string, how listing, above []fs.FileInfo, each func(Object) bool) error {
 	self, err := os.Stat(localPath(folder))
 	if err != nil || slices.ContainsFunc(above, func(a fs.FileInfo) bool { return os.SameFile(a, self) }) {
@@ -72,7 +72,7 @@ func walk(ctx context.Context, folder string, how listing, above []fs.FileInfo, 
 	if err != nil {
 		return unlessGone(err)
 	}
-	for _, key := range sortedKeys(folder, entries) {
+	for _, key := range sortedKeys(how.root, folder, entries) {
 		isFolder := strings.HasSuffix(key, "/")
 		switch {
 		case key <= how.after && (!isFolder || !strings.HasPrefix(how.after, key)):
@@ -94,13 +94,16 @@ func walk(ctx context.Context, folder string, how listing, above []fs.FileInfo, 
 }
 
 // sortedKeys ends each folder's key in a slash, which puts it where a bucket would list its objects.
-func sortedKeys(folder string, entries []fs.DirEntry) []string {
+func sortedKeys(root, folder string, entries []fs.DirEntry) []string {
 	keys := make([]string, 0, len(entries))
 	for _, entry := range entries {
 		key, isFolder := folder+entry.Name(), entry.IsDir()
 		if entry.Type() == fs.ModeSymlink {
 			info, err := os.Stat(localPath(key))
-			isFolder = err == nil && info.IsDir()
+			if err != nil || isAlias(root, key) {
+				continue
+			}
+			isFolder = info.IsDir()
 		}
 		if isFolder {
 			key += "/"
@@ -111,6 +114,14 @@ func sortedKeys(folder string, entries []fs.DirEntry) []string {
 	}
 	slices.Sort(keys)
 	return keys
+}
+
+// isAlias reports whether a link, like latest -> dt=2026-03-01, leads to something that a listing of
+// root has under its own name. Hidden names do not count, as readers pass over them.
+func isAlias(root, link string) bool {
+	target, within := strings.CutPrefix(resolveLinks(localPath(link)), localPath(root))
+	target = "/" + filepath.ToSlash(target)
+	return within && !strings.Contains(target, "/.") && !strings.Contains(target, "/_")
 }
 
 func unlessGone(err error) error {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"os"
 	"path/filepath"
 	"strings"
 )
@@ -83,22 +82,19 @@ func parsePath(path, dir string) (Location, error) {
 	if err != nil {
 		return Location{}, err
 	}
-	return Location{Scheme: Folder, Path: strings.Trim(filepath.ToSlash(resolveFolders(path)), "/")}, nil
+	return Location{Scheme: Folder, Path: strings.Trim(filepath.ToSlash(resolveLinks(path)), "/")}, nil
 }
 
-// resolveFolders follows the symbolic links among the folders of path, as far as they exist.
-// A file keeps its own name, which is the one that a listing of its folder gives it.
-func resolveFolders(path string) string {
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		if resolved, err := filepath.EvalSymlinks(path); err == nil {
-			return resolved
-		}
+// resolveLinks follows the symbolic links in path, as far as it exists.
+func resolveLinks(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
 	}
 	parent := filepath.Dir(path)
 	if parent == path {
 		return path
 	}
-	return filepath.Join(resolveFolders(parent), filepath.Base(path))
+	return filepath.Join(resolveLinks(parent), filepath.Base(path))
 }
 
 // String returns the canonical URL: the same however the location was spelled, and without options.

@@ -78,6 +78,10 @@ func TestRetryTakesTheFilesThatAreNowCleanAndLeavesTheRest(t *testing.T) {
 	r.cfg.Evolve = nil
 	r.wantText(notes(r.retry(pipeline.Loaded)), `b.json is still not clean, so it was left as it is: line 2: type_mismatch in "id"`)
 	r.wantQuery("SELECT id FROM HISTORY WHERE _source_line > 0", "0 1 1 2 NULL")
+	if err := r.source.Delete(t.Context(), "b.json"); err != nil {
+		t.Fatal(err)
+	}
+	r.wantText(notes(r.retry(pipeline.Unchanged)), "b.json is gone")
 	r.wantErrors("new_field/b.json", "type_mismatch/b.json")
 }
 

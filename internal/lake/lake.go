@@ -60,7 +60,7 @@ func (l *Lake) Run(ctx context.Context, req pipeline.Request) pipeline.Result {
 
 // result calls task for each source, and says what came of it.
 func (l *Lake) result(ctx context.Context, req pipeline.Request, task func(*run, context.Context) error) pipeline.Result {
-	rep := &report{observer: l.env.Observer}
+	rep := newReport(l.env.Observer)
 	rep.fail(l.eachSource(ctx, req, rep, task))
 	return rep.result(l.cfg.Name, req.DryRun)
 }
@@ -129,7 +129,7 @@ func (l *Lake) Check(ctx context.Context) (checks []pipeline.Check) {
 		checks = append(checks, check)
 		return err == nil
 	}
-	r := &run{Lake: l, report: &report{observer: pipeline.Unobserved{}}}
+	r := &run{Lake: l, report: newReport(pipeline.Unobserved{})}
 	if !try("look up "+l.cfg.History(), r.openTable(ctx)) {
 		return checks
 	}

@@ -88,7 +88,8 @@ func TestAFileIsKnownHoweverItIsSpelled(t *testing.T) {
 	r.put(hour(0, "a.json"), ids(1))
 	r.put(hour(0, "b.json"), ids(2))
 	r.put("c.json", ids(3))
-	if err := os.Symlink(dir, link); err != nil {
+	err := errors.Join(os.Symlink(dir, link), os.Symlink("c.json", dir+"/newest.json"), os.Symlink("year=2026", dir+"/latest"))
+	if err != nil {
 		t.Fatal(err)
 	}
 	r.cfg.AdHoc = true
@@ -100,7 +101,7 @@ func TestAFileIsKnownHoweverItIsSpelled(t *testing.T) {
 		{dir + "/" + hour(0, "a.json"), pipeline.Loaded, "1"},
 		{link + "/year=2026/./month=03/", pipeline.Loaded, "1 2"},
 		{"file://" + dir, pipeline.Loaded, "1 2 3"},
-		{link + "/c.json", pipeline.Unchanged, "1 2 3"},
+		{link + "/newest.json", pipeline.Unchanged, "1 2 3"},
 	} {
 		r.cfg.Source = step.source
 		r.run(step.outcome)

@@ -55,7 +55,7 @@ func (r *run) errorTasks(ctx context.Context) ([]*task, error) {
 		for key := range found[name] {
 			folders[folderOf(key)] = true
 		}
-		tasks = append(tasks, &task{unit: name, folders: slices.Sorted(maps.Keys(folders)), flat: true, mends: true})
+		tasks = append(tasks, &task{unit: name, folders: slices.Sorted(maps.Keys(folders)), flat: true, mends: found[name]})
 	}
 	return tasks, err
 }
@@ -82,7 +82,7 @@ func (l *Lake) Problems(ctx context.Context, period pipeline.Period) (problems [
 
 // inspect calls task in a run that writes nothing.
 func (l *Lake) inspect(ctx context.Context, period pipeline.Period, task func(*run, context.Context) error) error {
-	rep := &report{observer: pipeline.Unobserved{}}
+	rep := newReport(pipeline.Unobserved{})
 	if err := l.eachSource(ctx, pipeline.Request{Period: period, DryRun: true}, rep, task); err != nil || len(rep.failures) == 0 {
 		return err
 	}
@@ -121,7 +121,7 @@ func (l *Lake) Retry(ctx context.Context, period pipeline.Period) pipeline.Resul
 
 // Dismiss implements pipeline.Mender, and counts files. A new version of one is loaded as usual.
 func (l *Lake) Dismiss(ctx context.Context, period pipeline.Period) (files int64, err error) {
-	err = l.eachSource(ctx, pipeline.Request{Period: period}, &report{observer: pipeline.Unobserved{}}, func(r *run, ctx context.Context) error {
+	err = l.eachSource(ctx, pipeline.Request{Period: period}, newReport(pipeline.Unobserved{}), func(r *run, ctx context.Context) error {
 		tasks, err := r.errorTasks(ctx)
 		for i := 0; i < len(tasks) && err == nil; i++ {
 			var n int

@@ -27,8 +27,7 @@ const (
 
 // report gathers the Result of a run from its units. It is safe for concurrent use.
 type report struct {
-	observer    pipeline.Observer
-	done, total atomic.Int64
+	*meter
 	// sourceDown says that the source could not be listed, so the run works from the mirror.
 	sourceDown atomic.Bool
 
@@ -47,20 +46,26 @@ type report struct {
 	changes                []pipeline.Change
 }
 
-// quiet returns a report that nobody reads.
+func newReport(observer pipeline.Observer) *report { return &report{meter: &meter{observer: observer}} }
+
+// quiet returns a report that shows progress, and that nobody reads.
 func (rep *report) quiet() *report {
-	other := &report{observer: rep.observer}
+	other := &report{meter: rep.meter}
 	other.sourceDown.Store(rep.sourceDown.Load())
 	return other
 }
 
-func (rep *report) expect(bytes int64) {
-	rep.observer.Progress(rep.done.Load(), rep.total.Add(bytes), "bytes")
+// meter counts the bytes that a run copies and converts.
+type meter struct {
+	observer    pipeline.Observer
+	done, total atomic.Int64
 }
 
-func (rep *report) progress(bytes int64) {
-	total := rep.total.Load()
-	rep.observer.Progress(min(total, rep.done.Add(bytes)), total, "bytes")
+func (m *meter) expect(bytes int64) { m.observer.Progress(m.done.Load(), m.total.Add(bytes), "bytes") }
+
+func (m *meter) progress(bytes int64) {
+	total := m.total.Load()
+	m.observer.Progress(min(total, m.done.Add(bytes)), total, "bytes")
 }
 
 func (rep *report) locked(change func()) {
@@ -158,8 +163,21 @@ func (u *unit) landed(counts pipeline.Counts, records map[string]record) {
 // stillNotClean reports a retry that changed nothing.
 func (u *unit) stillNotClean(l *load) {
 	u.report.locked(func() {
-		if u.report.errorFiles++; len(l.problems) > 0 && u.mends {
+		if u.report.errorFiles++; len(l.problems) > 0 && u.mends != nil {
 			u.report.fileNotes = append(u.report.fileNotes, fmt.Sprintf("%s is still not clean, so it was left as it is: %s", l.url, l.problems[0]))
+		}
+	})
+}
+
+// noteGone reports the files that a retry did not find.
+func (u *unit) noteGone() {
+	gone := maps.Clone(u.mends)
+	for _, f := range u.listed {
+		delete(gone, f.Key)
+	}
+	u.report.locked(func() {
+		for key := range gone {
+			u.report.fileNotes = append(u.report.fileNotes, u.source.URL(key)+" is gone; upload it again from the error bucket, or dismiss it")
 		}
 	})
 }

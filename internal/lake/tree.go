@@ -19,8 +19,8 @@ type task struct {
 	folders []string
 	window  span
 	flat    bool
-	// mends is for `errors retry`: it takes only files in the error bucket, and tries them all.
-	mends bool
+	// mends is for `errors retry`: the files in the error bucket, by key. It tries those, and no others.
+	mends map[string]record
 
 	// done says that everything found has been dealt with. digests then say what that was, for
 	// each folder that was listed whole.

@@ -36,7 +36,7 @@ type unit struct {
 	*run
 	*task
 	shelf *shelf
-	// stamps are those of the records that this sync has made or seen land, which it does not redo.
+	// stamps mark the records of this sync's own plans. It takes no file twice, so that it ends.
 	stamps []time.Time
 	// unreadable are the files that it has given up on, by URL. incomplete says that work is left.
 	unreadable map[string]bool
@@ -87,7 +87,8 @@ func (u *unit) sync(ctx context.Context) error {
 		}
 		break
 	}
-	u.report.held(u.held, u.cfg.AdHoc)
+	u.report.held(u.held, u.cfg.AdHoc && u.mends == nil)
+	u.noteGone()
 	return u.tidy(ctx, last)
 }
 
@@ -102,7 +103,6 @@ func (u *unit) record(ctx context.Context, planner ledger.Planner[state]) (head,
 		done, err = u.pretend(ctx, planner)
 	}
 	for _, landed := range done.Landed {
-		u.stamps = append(u.stamps, landed.Loaded.At)
 		records, readErr := u.shelf.latest(ctx, landed.Loaded)
 		if readErr != nil && !errors.Is(readErr, errStale) { // a later plan has the last word on those files
 			err = errors.Join(err, readErr)
@@ -140,7 +140,8 @@ func (u *unit) plan(ctx context.Context, h head, stage *bucket.Bucket) (*plan, e
 	if err != nil || len(loads) == 0 {
 		return nil, err
 	}
-	if wait := gatherAfter(h); u.req.Trigger == pipeline.Event && len(u.stamps) == 0 && u.rejection == nil && wait > 0 {
+	begun := u.rejection != nil || slices.ContainsFunc(u.stamps, h.Loaded.At.Equal)
+	if wait := gatherAfter(h); u.req.Trigger == pipeline.Event && !begun && wait > 0 {
 		return nil, wait
 	}
 	batch := loads
@@ -195,14 +196,17 @@ func (u *unit) consider(f file, before record, schema string) *load {
 	fresh := before.Version != f.Version || f.unmirrored
 	redone := slices.ContainsFunc(u.stamps, later(before.At, before.Tried).Equal)
 	switch {
-	case u.unreadable[f.url], u.mends && !before.inErrorBucket(), u.knownOnly && before.Version == "":
+	case u.unreadable[f.url], u.mends != nil && !before.inErrorBucket(), u.knownOnly && before.Version == "":
 		return nil
-	case fresh, u.req.Force && !redone:
+	case redone:
+		u.incomplete = u.incomplete || fresh
+		return nil
+	case fresh, u.req.Force:
 		return &load{file: f, before: before}
-	case !redone && before.inErrorBucket() && (u.mends || before.Schema != schema && before.mayNowLoad()):
+	case before.inErrorBucket() && (u.mends != nil || before.Schema != schema && before.mayNowLoad()):
 		return &load{file: f, before: before, retry: before.Outcome == pipeline.Partial}
 	}
-	if u.held.rows += before.Shown.Rows; before.inErrorBucket() && !redone {
+	if u.held.rows += before.Shown.Rows; before.inErrorBucket() {
 		if u.held.problems++; before.Outcome == pipeline.Failed {
 			u.held.failures = append(u.held.failures, before.failure(f.url))
 		}
