@@ -140,7 +140,7 @@ func (c *cloud) idleRun(days int) error {
 	}
 	keys := make([]string, days*24)
 	for i := range keys {
-		keys[i] = time.Now().UTC().Add(-time.Duration(i)*time.Hour).Format("year=2006/month=01/day=02/hour=15/events.json")
+		keys[i] = time.Now().UTC().Add(-time.Duration(i) * time.Hour).Format("year=2006/month=01/day=02/hour=15/events.json")
 	}
 	command, _, err := c.lakeRun("events")
 	if err != nil {

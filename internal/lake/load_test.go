@@ -320,6 +320,22 @@ func TestAJobWhoseAnswerWasLostLandsOnce(t *testing.T) {
 	})
 }
 
+func TestARunWhoseJobAnotherReportsIsUnchanged(t *testing.T) {
+	r := local(t)
+	r.put("a.json", ids(1))
+	r.wh.SetHook(func(_ context.Context, call warehousetest.Call) error {
+		if call.Method == "Run" {
+			r.wh.SetHook(nil)
+			r.lake().Run(t.Context(), pipeline.Request{})
+		}
+		return nil
+	})
+	r.run(pipeline.Unchanged)
+	if r.heard.written.Load() != 1 {
+		t.Errorf("%d rows were reported", r.heard.written.Load())
+	}
+}
+
 func TestRacingRunsLandEachVersionOnce(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		var runners sync.WaitGroup

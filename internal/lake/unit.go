@@ -154,6 +154,7 @@ func (u *unit) plan(ctx context.Context, h head, stage *bucket.Bucket) (*plan, e
 		return nil, err
 	case next != nil:
 		next.Loaded.Suspects, next.More = max(0, suspects-len(batch)), more
+		u.held.rows += next.Rows // another process may be the one to report them
 	case more:
 		return u.plan(ctx, h, stage)
 	}
@@ -199,7 +200,7 @@ func (u *unit) consider(f file, before record, schema string) *load {
 	case u.unreadable[f.url], u.mends != nil && !before.inErrorBucket(), u.knownOnly && before.Version == "":
 		return nil
 	case redone:
-		u.incomplete = u.incomplete || fresh
+		u.incomplete, u.held.rows = u.incomplete || fresh, u.held.rows+before.Shown.Rows
 		return nil
 	case fresh, u.req.Force:
 		return &load{file: f, before: before}
