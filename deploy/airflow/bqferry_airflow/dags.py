@@ -56,7 +56,7 @@ def _dag_id(prefix: str, pipeline: Pipeline) -> str:
     """Depend on no other pipeline, so that adding one never renames a DAG and loses its history."""
     parts = [prefix, pipeline.section]
     if pipeline.schedule != DEFAULT_SCHEDULES[pipeline.section]:
-        parts.append("_".join(pipeline.schedule.split()).translate(str.maketrans({"*": "x", "/": "by", ",": "."})))
+        parts.append(pipeline.schedule.replace("*", "x").replace("/", "by").replace(",", "."))
     if pipeline.timezone != "UTC":
         parts.append(pipeline.timezone.replace("+", "plus"))
     return _as_id("_".join(parts))

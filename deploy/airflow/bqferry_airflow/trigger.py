@@ -15,7 +15,7 @@ class BqferryTrigger(BaseTrigger):
     """Completes a Load. It may be started any number of times, since each asks for the same runs."""
 
     def __init__(self, conn_id: str, load: dict[str, Any]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.conn_id = conn_id
         self.load = load
 

@@ -133,6 +133,7 @@ def test_success(airflow, served):
 def test_skip(airflow):
     assert airflow.end_of(TABLES, "mart.absent") == "skipped"
     assert "mart/absent/dt=2026-03-02" in airflow.log("mart.absent")
+    assert airflow.xcom(TABLES, "mart.absent")["outcome"] == "empty"
 
 
 def test_failure(airflow):
@@ -168,6 +169,8 @@ def test_deferral_outlasts_both_sides_and_then_starts_the_downstream_dag(airflow
     assert airflow.xcom(TABLES, "mart.late")["written"] == 7
     assert served.days("late") == {"2026-03-02": 7}
     assert airflow.end_of("downstream", "report") == "success"
+    [(extra,)] = airflow.rows("SELECT extra FROM asset_event WHERE source_task_id = 'mart.late'")
+    assert json.loads(extra)["written"] == 7
 
 
 def test_the_connection_type_is_registered(airflow):

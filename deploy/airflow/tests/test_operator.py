@@ -119,6 +119,18 @@ def test_a_missing_binary_is_named(tmp_path):
         operator(config="bqferry.yaml", binary=str(tmp_path / "nothing")).execute(context())
 
 
+def test_the_end_of_a_task_stops_its_binary(tmp_path):
+    script = tmp_path / "slow"
+    script.write_text("#!/bin/sh\nexec sleep 600\n")
+    script.chmod(0o755)
+    task = operator(config="bqferry.yaml", binary=str(script))
+    threading.Thread(
+        target=lambda: (eventually("its start", lambda: task._running and task._running._process), task.on_kill())
+    ).start()
+    with pytest.raises(BqferryError, match="exited with -15"):
+        task.execute(context())
+
+
 def deferred(**options):
     with pytest.raises(TaskDeferred) as deferral:
         operator(**options).execute(context())
