@@ -46,12 +46,13 @@ resource "google_project_iam_member" "service" {
   member   = google_service_account.service[each.value.system].member
 }
 
-resource "google_bigquery_dataset_iam_member" "service" {
-  for_each   = { for dataset in local.datasets : "${dataset.system}/${dataset.id}" => dataset }
-  project    = var.project
-  dataset_id = each.value.id
-  role       = "roles/bigquery.dataEditor"
-  member     = google_service_account.service[each.value.system].member
+# Not google_bigquery_dataset_iam_member, which removes a dataset's authorized views.
+resource "google_bigquery_dataset_access" "service" {
+  for_each      = { for dataset in local.datasets : "${dataset.system}/${dataset.id}" => dataset }
+  project       = var.project
+  dataset_id    = each.value.id
+  role          = "WRITER" # this API's name for roles/bigquery.dataEditor
+  user_by_email = google_service_account.service[each.value.system].email
 }
 
 resource "google_storage_bucket_iam_member" "own" {

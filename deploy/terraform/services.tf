@@ -148,7 +148,7 @@ resource "google_cloud_run_v2_service" "service" {
   }
 
   depends_on = [
-    google_bigquery_dataset_iam_member.service,
+    google_bigquery_dataset_access.service,
     google_project_iam_member.service,
     google_secret_manager_secret_iam_member.config,
     google_secret_manager_secret_iam_member.service,

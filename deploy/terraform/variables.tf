@@ -75,7 +75,7 @@ variable "invokers" {
 }
 
 variable "ingress" {
-  description = "From where the services can be reached. Callers need IAM's leave either way."
+  description = "From where the services can be reached. IAM checks every caller either way."
   type        = string
   default     = "INGRESS_TRAFFIC_ALL"
 }
