@@ -85,17 +85,8 @@ func lakeToDuckDB(b *bench) error {
 			continue
 		}
 		err := b.withLake(in, func(dir string, w workload) error {
-			into := func(name, table string, args ...string) contender {
-				return contender{name, func() (trial, error) {
-					home := filepath.Join(b.dir, b.unique("warehouse"))
-					file := filepath.Join(home, "bench.duckdb")
-					return trial{command: append([]string{b.bqferry, "--warehouse", file}, args...), check: func([]byte) error {
-						return cmp.Or(b.wantDuckDBCount(file, table, int64(w.rows)), os.RemoveAll(home))
-					}}, nil
-				}}
-			}
 			sql := fmt.Sprintf("CREATE TABLE events AS SELECT * FROM read_json('%s/*/*', format = 'newline_delimited', hive_partitioning = false)", dir)
-			return b.compare(w, into(reference, "events", "query", sql), into(bqferry, "bench.events", "load", dir, "bench.events"))
+			return b.compare(w, b.intoDuckDB(reference, "events", w, "query", sql), b.intoDuckDB(bqferry, "bench.events", w, "load", dir, "bench.events"))
 		})
 		if err != nil {
 			return err

@@ -149,14 +149,5 @@ func (c *cloud) idleRun(days int) error {
 	if err := c.upload("events", keys, eventJSON(0)); err != nil {
 		return err
 	}
-	if _, err := c.b.measure(c.b.ctx, trial{command: command, check: wantOutcome("loaded")}); err != nil {
-		return err
-	}
-	s3, gcs := c.s3.Requests(), c.gcs.Requests()
-	spent, err := c.b.measure(c.b.ctx, trial{command: command, check: wantOutcome("unchanged")})
-	if err == nil {
-		c.b.row([]string{"History", "Files", "S3 requests", "Cloud Storage requests", "CPU s"},
-			name, len(keys), c.s3.Requests()-s3, c.gcs.Requests()-gcs, fmt.Sprintf("%.2f", spent.CPU.Seconds()))
-	}
-	return err
+	return c.secondRun(name, len(keys), command)
 }

@@ -24,7 +24,7 @@ func compareLoads(a, b *load) int {
 }
 
 // digestFiles is a folder's summary.Digest, if the ledger has just these files.
-func digestFiles(files []file) string {
+func digestFiles(files []*file) string {
 	return digest(func(add func(name, version string)) {
 		for _, f := range files {
 			if _, name := split(f.url); f.unmirrored {

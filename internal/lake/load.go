@@ -26,14 +26,14 @@ type file struct {
 	from *bucket.Bucket
 	// url is the source's, and names the file in the table and the ledger.
 	url   string
-	place place
+	place *place
 	// unmirrored says that the mirror lacks this version, which only a run that writes nothing leaves so.
 	unmirrored bool
 }
 
 // load is one attempt at a file.
 type load struct {
-	file
+	*file
 	// before is the ledger's record of the file, if any.
 	before record
 	// retry says that this version has landed in part, so it may land again only whole.

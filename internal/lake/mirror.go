@@ -137,11 +137,12 @@ func flatten(listed listing) []bucket.Object {
 
 // asFiles lets the copies that were not made stand in for what they would replace.
 func (u *unit) asFiles(from *bucket.Bucket, listed listing, unmade []transfer) []file {
-	var files []file
+	objects := flatten(listed)
+	files := make([]file, 0, len(unmade)+len(objects))
 	for _, t := range unmade {
 		files = append(files, file{Object: t.source, from: u.source, unmirrored: true})
 	}
-	for _, o := range flatten(listed) {
+	for _, o := range objects {
 		files = append(files, file{Object: o, from: from})
 	}
 	slices.SortStableFunc(files, func(a, b file) int { return strings.Compare(a.Key, b.Key) })
@@ -151,7 +152,7 @@ func (u *unit) asFiles(from *bucket.Bucket, listed listing, unmade []transfer) [
 		if f.url = u.source.URL(f.Key); i > 0 && folderOf(f.Key) == folderOf(files[i-1].Key) {
 			f.place = files[i-1].place
 		} else {
-			f.place = u.layout.place(folderOf(f.Key))
+			f.place = new(u.layout.place(folderOf(f.Key)))
 		}
 	}
 	return files

@@ -79,7 +79,7 @@ func (s *sampler) read(ctx context.Context, files []file) error {
 
 // readBlocks calls each until it returns false. It passes over whatever is wrong with the file.
 func (s *sampler) readBlocks(ctx context.Context, f file, each func(text []byte) bool) error {
-	l := load{file: f}
+	l := load{file: &f}
 	l.read(ctx, splitter{semaphore.NewWeighted(1), func(b block) error {
 		defer b.release()
 		if !each(b.text) {

@@ -45,7 +45,7 @@ func wrongFormat(start []byte, whole bool) *row.Dead {
 }
 
 // startSize is how much of a file is kept for likelyFormat.
-const startSize = 4 << 10
+const startSize = 1 << 10
 
 // likelyFormat says what a file is, given its start, once none of its lines could be read.
 func likelyFormat(start []byte) string {

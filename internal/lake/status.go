@@ -102,7 +102,7 @@ func (r *run) addBacklog(ctx context.Context, status *pipeline.Status) error {
 				if l.before.Version != l.Version || l.unmirrored {
 					status.Backlog.Items++
 					status.Backlog.Bytes += l.Size
-					status.Units = append(status.Units, r.unitAt(l.place, pipeline.Waiting, 0))
+					status.Units = append(status.Units, r.unitAt(*l.place, pipeline.Waiting, 0))
 				}
 			}
 			return err

@@ -167,9 +167,9 @@ func (u *unit) changed(ctx context.Context, have state) (loads []*load, err erro
 		return nil, err
 	}
 	u.held = held{}
-	byFolder := make(map[string][]file)
-	for _, f := range u.listed {
-		byFolder[folderOf(f.url)] = append(byFolder[folderOf(f.url)], f)
+	byFolder := make(map[string][]*file)
+	for i, f := range u.listed {
+		byFolder[folderOf(f.url)] = append(byFolder[folderOf(f.url)], &u.listed[i])
 	}
 	schema := u.fingerprint()
 	for folder, files := range byFolder {
@@ -193,7 +193,7 @@ func (u *unit) changed(ctx context.Context, have state) (loads []*load, err erro
 }
 
 // consider returns the load that a file needs, if any.
-func (u *unit) consider(f file, before record, schema string) *load {
+func (u *unit) consider(f *file, before record, schema string) *load {
 	fresh := before.Version != f.Version || f.unmirrored
 	redone := slices.ContainsFunc(u.stamps, later(before.At, before.Tried).Equal)
 	switch {

@@ -113,7 +113,7 @@ func (u *unit) verify(ctx context.Context, a *audit, inView map[string][]shownLo
 			folder, name := split(files[i].url)
 			records, err = u.shelf.folder(ctx, h.Loaded, folder)
 			if _, known := records[name]; known || !u.knownOnly {
-				loads = append(loads, &load{file: files[i], before: records[name]})
+				loads = append(loads, &load{file: &files[i], before: records[name]})
 			}
 		}
 		return err
