@@ -112,8 +112,9 @@ func (f *file) insertFeed(t *tx, l *layout, partition string, rows *feed) int64 
 	record := parseType(spell(whole, feedType))
 	// A column that a user has dropped since the rows were buffered takes its values with it.
 	record.fields = slices.DeleteFunc(record.fields, func(c duckField) bool { return rows.parts[0].take >= 0 && l.record.field(c.name) == nil })
-	return f.insert(t, l, partition, source{
-		from: fmt.Sprintf("%s(%d)", feedFunction, number), record: record, get: func(name string) string { return field("r", name) },
+	return f.insert(t, l, source{
+		files: []staged{{partition: partition}},
+		from:  fmt.Sprintf("%s(%d)", feedFunction, number), record: record, get: func(name string) string { return field("r", name) },
 	})
 }
 

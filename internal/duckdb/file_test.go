@@ -12,9 +12,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/bqferry/bqferry/internal/row"
@@ -196,12 +198,15 @@ func TestAStatementGetsTheMemoryThatItNeeds(t *testing.T) {
 	w := fresh(t)
 	f := w.(handle).file
 	f.memory.Store(4)
-	_, err := f.db.ExecContext(t.Context(), f.memorySetting())
+	_, err := f.db.ExecContext(t.Context(), memorySetting(4))
 	must(t, err)
 	gives(t, w, "SELECT len(list(i)) AS n FROM range(2000000) t(i)", `{"n":"2000000"}`)
 	if f.memory.Load() == 4 {
 		t.Fatal("the query fitted the limit")
 	}
+	f.memory.Store(4)
+	exec(t, w, "SELECT 1; SELECT 2") // which leaves the limit at that
+	gives(t, w, "CREATE TABLE t AS SELECT len(list(i)) AS n FROM range(2000000) t(i); FROM t", `{"n":"2000000"}`)
 }
 
 func TestStagedRowsOfSeveralSchemas(t *testing.T) {
@@ -219,6 +224,56 @@ func TestStagedRowsOfSeveralSchemas(t *testing.T) {
 		}
 	}
 	gives(t, w, "FROM raw.t ORDER BY id", `{"id":"1","s":null}`, `{"id":"1","s":null}`, `{"id":"1.5","s":"x"}`)
+}
+
+func TestJobsThatShareAStatementKeepTheirOwnOutcomes(t *testing.T) {
+	w := fresh(t)
+	f := w.(handle).file
+	ensure(t, w, warehouse.Spec{Name: "raw.t", Partitioning: warehouse.Partitioning{Grain: "DAY", Column: "dt"}},
+		`[{"name": "id", "type": "INT64"}, {"name": "more", "type": "INT64"}, {"name": "dt", "type": "DATE"}]`)
+	number := func(name string) arrow.Field {
+		return arrow.Field{Name: name, Type: arrow.PrimitiveTypes.Int64, Nullable: true}
+	}
+	for round, c := range []struct {
+		folder  string // of the last job, whose partition is the 3rd
+		fields  []arrow.Field
+		want    []string
+		failure error
+	}{
+		{"03", []arrow.Field{number("id")}, []string{`{"ids":["1","2","2","3","3","3"],"more":"0"}`}, nil},
+		{"02", []arrow.Field{number("id")}, []string{`{"ids":["3","3","3","11","12","12"],"more":"0"}`}, warehouse.ErrBadData},
+		{"03", []arrow.Field{number("id"), number("more")}, []string{`{"ids":["21","22","22","23","23","23"],"more":"3"}`}, nil},
+	} {
+		endTurn, err := f.takeTurn(t.Context(), warehouse.Name{Dataset: "raw", Table: "t"})
+		must(t, err)
+		var jobs sync.WaitGroup
+		for day := 1; day <= 3; day++ {
+			folder, fields, failure := fmt.Sprintf("%02d", day), []arrow.Field{number("id")}, error(nil)
+			if day == 3 {
+				folder, fields, failure = c.folder, c.fields, c.failure
+			}
+			dir, rows := t.TempDir(), slices.Repeat([]string{fmt.Sprintf(`{"id":%d,"more":1}`, 10*round+day)}, day)
+			job := warehouse.Job{
+				ID: fmt.Sprint(round, day), Table: "raw.t", Partition: fmt.Sprint(20220800 + day), Replace: true, Format: warehouse.Parquet, Keys: []string{"dt"},
+				Prefix: "file://" + dir, Files: []string{stage(t, filepath.Join(dir, "dt=2022-08-"+folder, "0"), warehousetest.Parquet(t, fields, rows...))},
+			}
+			jobs.Go(func() {
+				for range 2 {
+					if loaded, err := w.Run(t.Context(), job); !errors.Is(err, failure) || err == nil && loaded != int64(day) {
+						t.Errorf("job %s: %d rows, %v", job.ID, loaded, err)
+					}
+				}
+			})
+		}
+		for waiting := 0; waiting < 3; time.Sleep(time.Millisecond) {
+			f.waiters.mu.Lock()
+			waiting = len(f.waiters.list)
+			f.waiters.mu.Unlock()
+		}
+		endTurn()
+		jobs.Wait()
+		gives(t, w, "SELECT list(id ORDER BY id) AS ids, count(more) AS more FROM raw.t WHERE day(dt) = id % 10", c.want...)
+	}
 }
 
 // TestHolder is the other process of TestAHeldFileIsReachedThroughItsSocket.

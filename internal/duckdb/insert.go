@@ -3,8 +3,10 @@
 package duckdb
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,6 +26,8 @@ type source struct {
 	// foreign and file are as in converter.
 	foreign bool
 	file    string
+	// files say which partition rows go to. A source that reads no files has one, with no path.
+	files []staged
 	// ingested is the SQL for each row's ingestion time, if the rows have one.
 	ingested string
 }
@@ -31,8 +35,8 @@ type source struct {
 // fileColumn is the name under which a reader gives each row's file.
 const fileColumn = "_bqferry_file"
 
-// insert adds a source's rows to a table, or to one partition of it, and returns their number.
-func (f *file) insert(t *tx, l *layout, partition string, s source) int64 {
+// insert adds a source's rows to a table, and returns their number.
+func (f *file) insert(t *tx, l *layout, s source) int64 {
 	v := converter{t: t, foreign: s.foreign, file: s.file}
 	var names, values []string
 	for i, value := range v.fields(s.get, s.record, l.Columns, l.record, "") {
@@ -40,15 +44,15 @@ func (f *file) insert(t *tx, l *layout, partition string, s source) int64 {
 		if c.Mode == row.Repeated && strings.HasSuffix(l.record.fields[i].text, "[]") {
 			value = withDefault(value, "[]")
 		}
-		if strings.EqualFold(c.Name, l.Partitioning.Column) && partition != "" {
-			value = inPartition(v, l, partition, withDefault(value, "CAST(NULL AS "+l.record.fields[i].text+")"))
+		if strings.EqualFold(c.Name, l.Partitioning.Column) && s.files[0].partition != "" {
+			value = s.inPartition(v, l, withDefault(value, "CAST(NULL AS "+l.record.fields[i].text+")"))
 		}
 		if value != "" {
 			names, values = append(names, identifier(c.Name)), append(values, value)
 		}
 	}
 	if l.byIngestion() {
-		names, values = append(names, warehouse.IngestionTime), append(values, ingestionTime(t, l, partition, s))
+		names, values = append(names, warehouse.IngestionTime), append(values, s.ingestionTime(t, l))
 	}
 	if len(names) == 0 { // rows that are all NULL still count
 		names, values = []string{identifier(l.Columns[0].Name)}, []string{"NULL"}
@@ -63,28 +67,46 @@ func withDefault(value, preset string) string {
 	return "coalesce(" + value + ", " + preset + ")"
 }
 
-// inPartition returns the value of the partition column, if it is in the partition.
-func inPartition(v converter, l *layout, partition, value string) string {
-	within := value + " IS NULL"
-	if partition != warehouse.NullPartition {
-		start, end, err := l.Partitioning.Bounds(partition)
-		v.t.fail(err)
-		within = fmt.Sprintf("epoch_us(%s) BETWEEN %d AND %d", value, start.UnixMicro(), end.UnixMicro()-1)
+// byFile returns SQL for a value that depends only on a row's file.
+func (s source) byFile(value func(staged) string) string {
+	values, paths := make([]string, len(s.files)), make([]string, len(s.files))
+	for i, file := range s.files {
+		values[i], paths[i] = value(file), literal(file.path)
 	}
-	return fmt.Sprintf("CASE WHEN %s THEN %s ELSE %s END", within, value,
-		v.raise("by its %s, a row belongs to another partition than %s", l.Partitioning.Column, partition))
+	if !slices.ContainsFunc(values, func(v string) bool { return v != values[0] }) {
+		return values[0]
+	}
+	return fmt.Sprintf("([%s][list_position([%s], %s)])", strings.Join(values, ", "), strings.Join(paths, ", "), fileColumn)
 }
 
-func ingestionTime(t *tx, l *layout, partition string, s source) string {
-	if partition == "" && s.ingested != "" {
+// bounds returns SQL for the microseconds at which each row's partition starts, and the next does.
+func (s source) bounds(t *tx, l *layout) (start, end string) {
+	bound := func(which int) string {
+		return s.byFile(func(file staged) string {
+			if file.partition == warehouse.NullPartition {
+				return "NULL"
+			}
+			start, end, err := l.Partitioning.Bounds(cmp.Or(file.partition, l.Partitioning.ID(time.Now().UTC())))
+			t.fail(err)
+			return fmt.Sprint([]time.Time{start, end}[which].UnixMicro())
+		})
+	}
+	return bound(0), bound(1)
+}
+
+// inPartition returns the value of the partition column, if it is in the row's partition.
+func (s source) inPartition(v converter, l *layout, value string) string {
+	start, end := s.bounds(v.t, l)
+	return fmt.Sprintf("CASE WHEN epoch_us(%s) >= %s AND epoch_us(%[1]s) < %[3]s OR %[1]s IS NULL AND %[2]s IS NULL THEN %[1]s ELSE %[4]s END",
+		value, start, end, v.raise("by its %s, a row belongs to another partition than %s", l.Partitioning.Column, s.files[0].partition))
+}
+
+func (s source) ingestionTime(t *tx, l *layout) string {
+	if s.files[0].partition == "" && s.ingested != "" {
 		return s.ingested
 	}
-	if partition == "" {
-		partition = l.Partitioning.ID(time.Now().UTC())
-	}
-	start, _, err := l.Partitioning.Bounds(partition)
-	t.fail(err)
-	return fmt.Sprintf("make_timestamptz(%d)", start.UnixMicro())
+	start, _ := s.bounds(t, l)
+	return "make_timestamptz(" + start + ")"
 }
 
 // dataError returns the fault that a statement found with its rows, in words that quote none of

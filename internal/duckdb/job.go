@@ -63,22 +63,31 @@ func (f *file) Run(ctx context.Context, job warehouse.Job) (int64, error) {
 
 // run returns an error only if the job has not ended, and may be run again.
 func (f *file) run(ctx context.Context, job warehouse.Job) (o outcome, err error) {
-	record := func(t *tx) {
-		t.exec("INSERT INTO _bqferry.jobs VALUES (?, ?, ?, ?, ?)", job.ID, time.Now(), o.loaded, o.failure, o.badData)
-	}
+	w, remove := f.waiters.add(job)
+	defer remove()
 	var scratch *layout
 	if job.From != "" {
 		scratch, err = f.layout(ctx, job.From)
 	}
 	if err == nil {
 		err = f.inTurn(ctx, job.Table, func(l *layout) error {
+			if o.loaded = w.loaded; w.done {
+				return nil
+			}
 			if err := f.loads.Acquire(ctx, 1); err != nil {
 				return err
 			}
 			defer f.loads.Release(1)
+			if group := f.waiters.gather(ctx, w); len(group) > 1 {
+				f.runTogether(ctx, l, group)
+			}
+			if o.loaded = w.loaded; w.done {
+				return nil
+			}
+			w.alone = true
 			return f.transact(ctx, func(t *tx) {
-				o.loaded = f.load(t, l, scratch, job)
-				record(t)
+				o.loaded = f.load(t, l, scratch, []warehouse.Job{job})
+				t.record(job, o)
 			})
 		})
 	}
@@ -87,7 +96,11 @@ func (f *file) run(ctx context.Context, job warehouse.Job) (o outcome, err error
 		return o, err
 	}
 	o = outcome{failure: sql.NullString{String: failure.Error(), Valid: true}, badData: bad}
-	return o, f.transact(ctx, record)
+	return o, f.transact(ctx, func(t *tx) { t.record(job, o) })
+}
+
+func (t *tx) record(job warehouse.Job, o outcome) {
+	t.exec("INSERT INTO _bqferry.jobs VALUES (?, ?, ?, ?, ?)", job.ID, time.Now(), o.loaded, o.failure, o.badData)
 }
 
 // failureOf returns why a job can never land, or nil if running it again may help.
@@ -104,33 +117,72 @@ func failureOf(err error) (failure error, badData bool) {
 	return nil, false
 }
 
-func (f *file) load(t *tx, l, scratch *layout, job warehouse.Job) int64 {
-	within, err := l.InPartition(f, job.Partition)
-	if err != nil || l.IsView || job.Partition != "" && l.Partitioning.Grain == "" || job.Partition == warehouse.NullPartition && l.byIngestion() {
-		t.fail(warehouse.Refusef("it is not a table with a partition %q", job.Partition))
-	}
-	if job.Replace {
-		t.exec(fmt.Sprintf("DELETE FROM %s WHERE %s", l.sql(), within))
-	}
-	if scratch != nil {
-		s := source{from: scratch.sql() + " WHERE " + within, record: scratch.record, get: identifier}
-		if scratch.byIngestion() {
-			s.ingested = warehouse.IngestionTime
+// load runs one job, or several of Parquet that gather has chosen.
+func (f *file) load(t *tx, l, scratch *layout, jobs []warehouse.Job) int64 {
+	var files []staged
+	var within string
+	for _, job := range jobs {
+		var err error
+		within, err = l.InPartition(f, job.Partition)
+		if err != nil || l.IsView || job.Partition != "" && l.Partitioning.Grain == "" || job.Partition == warehouse.NullPartition && l.byIngestion() {
+			t.fail(warehouse.Refusef("it is not a table with a partition %q", job.Partition))
 		}
-		return f.insert(t, l, job.Partition, s)
+		if job.Replace {
+			t.exec(fmt.Sprintf("DELETE FROM %s WHERE %s", l.sql(), within))
+		}
+		if scratch == nil {
+			files = append(files, t.filesOf(job)...)
+		}
 	}
-	paths := t.localPaths(job)
+	job := jobs[0]
 	switch {
 	case t.err != nil:
 		return 0
+	case scratch != nil:
+		s := source{from: scratch.sql() + " WHERE " + within, record: scratch.record, get: identifier, files: []staged{{partition: job.Partition}}}
+		if scratch.byIngestion() {
+			s.ingested = warehouse.IngestionTime
+		}
+		return f.insert(t, l, s)
 	case job.Format == warehouse.Rows:
-		return f.insertParts(t, l, job.Partition, t.partsIn(paths))
+		return f.insertParts(t, l, job.Partition, t.partsIn(pathsOf(files)))
 	}
-	s := t.reader(l, job, paths)
-	if t.err != nil {
+	s := t.reader(l, job, pathsOf(files))
+	if s.files = files; t.err != nil {
 		return 0
 	}
-	return f.insert(t, l, job.Partition, withKeys(t, l, job, s))
+	return f.insert(t, l, withKeys(t, l, job.Keys, s))
+}
+
+// staged is a file of a job.
+type staged struct {
+	path, partition string
+	// values are those of the job's Keys.
+	values []string
+}
+
+func pathsOf(files []staged) (paths []string) {
+	for _, file := range files {
+		paths = append(paths, file.path)
+	}
+	return paths
+}
+
+func (t *tx) filesOf(job warehouse.Job) (files []staged) {
+	for i, path := range t.localPaths(job) {
+		file := staged{path: path, partition: job.Partition}
+		rest := strings.TrimPrefix(job.Files[i], strings.TrimSuffix(job.Prefix, "/")+"/")
+		for _, key := range job.Keys {
+			var folder string
+			folder, rest, _ = strings.Cut(rest, "/")
+			value, ok := strings.CutPrefix(folder, key+"=")
+			if file.values = append(file.values, value); !ok {
+				t.fail(warehouse.Refusef("%s is not in a folder of the key %s", path, key))
+			}
+		}
+		files = append(files, file)
+	}
+	return files
 }
 
 func localPath(url string) (string, bool) {

@@ -19,6 +19,7 @@ import (
 	"sync/atomic"
 
 	duck "github.com/duckdb/duckdb-go/v2"
+	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/bqferry/bqferry/internal/warehouse"
@@ -47,11 +48,13 @@ type file struct {
 	// turns has a *semaphore.Weighted for each table, by its folded name.
 	turns sync.Map
 	// loads bounds the jobs that run at once, as each uses every core.
-	loads *semaphore.Weighted
+	loads   *semaphore.Weighted
+	waiters waiters
 	// layouts has a *layout for each table that has been looked at since it last changed.
 	layouts sync.Map
 
 	memory      atomic.Int64 // DuckDB's limit, in MiB
+	mostMemory  int64        // the limit that DuckDB would choose
 	lastCreated atomic.Int64
 	lastSweep   atomic.Int64
 	handles     int // guarded by opened
@@ -108,12 +111,11 @@ var lockHolder = regexp.MustCompile(`(?i)(?:Conflicting lock|already open)[^(]*(
 
 func openFile(ctx context.Context, path string) (_ *file, err error) {
 	f := &file{path: path, writers: semaphore.NewWeighted(allWriters), loads: semaphore.NewWeighted(maxLoads)}
-	f.memory.Store(int64(baseMemory + threadMemory*runtime.GOMAXPROCS(0)))
 	// The file is attached to an empty database, under a name of our own: opened directly, raw.duckdb
 	// would make raw.orders ambiguous. Nothing is ever downloaded.
 	connector, err := duck.NewConnector(fmt.Sprintf("?autoinstall_known_extensions=false&autoload_known_extensions=false"+
-		"&preserve_insertion_order=false&enable_external_file_cache=false&threads=%d&memory_limit=%dMiB",
-		runtime.GOMAXPROCS(0), f.memory.Load()), func(conn driver.ExecerContext) error {
+		"&preserve_insertion_order=false&enable_external_file_cache=false&checkpoint_threshold=64MB&threads=%d",
+		runtime.GOMAXPROCS(0)), func(conn driver.ExecerContext) error {
 		attach := fmt.Sprintf("SET GLOBAL temp_directory = %s; ATTACH %s AS %s (TYPE duckdb);",
 			literal(path+".tmp"), literal(path), identifier(catalogue))
 		if f.id != "" {
@@ -143,11 +145,26 @@ func (f *file) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = errors.Join(f.identify(ctx, conn), registerFunctions(conn), conn.Close())
+	err = errors.Join(f.identify(ctx, conn), f.limitMemory(ctx, conn), registerFunctions(conn), conn.Close())
 	if err != nil {
 		return err
 	}
 	return f.sweep(ctx)
+}
+
+func (f *file) limitMemory(ctx context.Context, conn *sql.Conn) error {
+	var usual string
+	if err := conn.QueryRowContext(ctx, "SELECT current_setting('memory_limit')").Scan(&usual); err != nil {
+		return err
+	}
+	most, err := humanize.ParseBytes(usual)
+	if err != nil {
+		return err
+	}
+	f.mostMemory = int64(most >> 20)
+	f.memory.Store(min(f.mostMemory, int64(baseMemory+threadMemory*runtime.GOMAXPROCS(0))))
+	_, err = conn.ExecContext(ctx, memorySetting(f.memory.Load()))
+	return err
 }
 
 func (f *file) identify(ctx context.Context, conn *sql.Conn) error {

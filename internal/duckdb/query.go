@@ -74,10 +74,10 @@ func (f *file) change(ctx context.Context, conn *sql.Conn, statement string, arg
 	defer f.writers.Release(allWriters)
 	defer f.layouts.Clear()
 	// It may be several statements, so it cannot be repeated with more memory, and gets DuckDB's usual share at once.
-	if _, err := conn.ExecContext(ctx, "RESET GLOBAL memory_limit"); err != nil {
+	if _, err := conn.ExecContext(ctx, memorySetting(f.mostMemory)); err != nil {
 		return nil, plain(err)
 	}
-	defer f.db.ExecContext(context.WithoutCancel(ctx), f.memorySetting()) //nolint:errcheck // the limit then stays higher
+	defer f.db.ExecContext(context.WithoutCancel(ctx), memorySetting(f.memory.Load())) //nolint:errcheck // the limit then stays higher
 	rows, err := conn.QueryContext(ctx, statement, args...)
 	if err != nil {
 		return nil, plain(err)

@@ -113,24 +113,18 @@ func asText(t *duckType, c row.Column) string {
 }
 
 // withKeys adds the columns whose values are in the files' paths.
-func withKeys(t *tx, l *layout, job warehouse.Job, s source) source {
-	if len(job.Keys) == 0 {
-		return s
-	}
-	_, err := warehouse.Pick(l.Columns, job.Keys)
+func withKeys(t *tx, l *layout, keys []string, s source) source {
+	_, err := warehouse.Pick(l.Columns, keys)
 	t.fail(err)
-	prefix, _ := localPath(strings.TrimSuffix(job.Prefix, "/") + "/")
-	record, inFile := *s.record, s.get
-	for _, name := range job.Keys {
+	record, plain := *s.record, s
+	for _, name := range keys {
 		record.fields = append(record.fields, duckField{name, parseType("VARCHAR")})
 	}
 	s.record, s.get = &record, func(name string) string {
-		i := slices.Index(job.Keys, name)
-		if i < 0 {
-			return inFile(name)
+		if i := slices.Index(keys, name); i >= 0 {
+			return plain.byFile(func(file staged) string { return literal(file.values[i]) })
 		}
-		return fmt.Sprintf("substr(split_part(replace(substr(%s, length(%s) + 1), '\\', '/'), '/', %d), length(%s) + 2)",
-			fileColumn, literal(prefix), i+1, literal(name))
+		return plain.get(name)
 	}
 	return s
 }

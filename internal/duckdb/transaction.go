@@ -21,7 +21,7 @@ const (
 	maxLoads   = 2
 	// DuckDB fills whatever memory it is allowed with cached blocks, so it starts with little, in
 	// MiB, and gets more only when a statement cannot finish without.
-	baseMemory, threadMemory, mostMemory = 128, 64, 1 << 20
+	baseMemory, threadMemory = 128, 64
 )
 
 // takeTurn waits until nothing else writes to the table, and returns the function that ends the turn.
@@ -128,18 +128,18 @@ func (f *file) withMemory(ctx context.Context, do func() error) error {
 			return nil
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case !isType(err, duck.ErrorTypeOutOfMemory, duck.ErrorTypeTransaction) || !overLimit.MatchString(err.Error()) || limit >= mostMemory:
+		case !isType(err, duck.ErrorTypeOutOfMemory, duck.ErrorTypeTransaction) || !overLimit.MatchString(err.Error()) || limit >= f.mostMemory:
 			return plain(err)
 		}
-		f.memory.CompareAndSwap(limit, 2*limit)
-		if _, err := f.db.ExecContext(ctx, f.memorySetting()); err != nil {
+		f.memory.CompareAndSwap(limit, min(2*limit, f.mostMemory))
+		if _, err := f.db.ExecContext(ctx, memorySetting(f.memory.Load())); err != nil {
 			return plain(err)
 		}
 	}
 }
 
-func (f *file) memorySetting() string {
-	return fmt.Sprintf("SET GLOBAL memory_limit = '%dMiB'", f.memory.Load())
+func memorySetting(mebibytes int64) string {
+	return fmt.Sprintf("SET GLOBAL memory_limit = '%dMiB'", mebibytes)
 }
 
 func isType(err error, types ...duck.ErrorType) bool {
