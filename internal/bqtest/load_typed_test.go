@@ -56,6 +56,17 @@ func TestParquet(t *testing.T) {
 	equal(t, l.Table("d.inferred").Schema.Fields[2].Type, "BIGNUMERIC")
 }
 
+func TestParquetINT96IsCutToMicroseconds(t *testing.T) {
+	l := startLoader(t, bqtest.Options{})
+	fields := arrow.NewSchema([]arrow.Field{column("ts", arrow.FixedWidthTypes.Timestamp_ns)}, nil)
+	table := must(array.TableFromJSON(memory.DefaultAllocator, fields, []string{`[{"ts":86401000002003}]`}))(t)
+	var out bytes.Buffer
+	check(t, pqarrow.WriteTable(table, &out, 1, nil, pqarrow.NewArrowWriterProperties(pqarrow.WithDeprecatedInt96Timestamps(true))))
+	job, _ := l.job("t", bigquery.Parquet, l.put("f", out.String()))
+	check(t, l.run(job))
+	equal(t, l.Rows("d.t"), []row{{"ts": time.Unix(86401, 2000)}})
+}
+
 func TestParquetRefusals(t *testing.T) {
 	l := startLoader(t, bqtest.Options{})
 	for text, content := range map[string]string{
