@@ -79,7 +79,7 @@ func (r *Report) Result(result pipeline.Result) {
 	if result.Rescued > 0 {
 		aside = append(aside, "rescued: "+byCause(result.RescuedBy))
 	}
-	hinted := slices.ContainsFunc(append(result.Notes, result.Message), func(note string) bool { return strings.Contains(note, "errors list") })
+	hinted := slices.ContainsFunc(append([]string{result.Message}, result.Notes...), func(note string) bool { return strings.Contains(note, "errors list") })
 	if len(aside) > 0 && !result.DryRun && !hinted {
 		aside = append(aside, "see `bqferry errors list "+console.ShellWord(result.Pipeline)+"`")
 	}

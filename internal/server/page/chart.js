@@ -5,11 +5,12 @@ import { duration, now } from './format.js';
 const width = 600;
 const height = 120;
 
-// points are [seconds since 1970, value]. pointer is a share of the width, or undefined.
-export function chart({ title, points, span, format, pointer }) {
+// points are [seconds since 1970, value]. pointer is a share of the width, or undefined. The scale
+// reaches at least to least, so that a harmless wobble does not fill the chart.
+export function chart({ title, points, span, format, pointer, least }) {
   const start = now() - span;
   points = points.filter(([time]) => time >= start);
-  const top = Math.max(1, ...points.map(([, value]) => value));
+  const top = Math.max(least, ...points.map(([, value]) => value));
   const x = (time) => (((time - start) / span) * width).toFixed(1);
   const y = (value) => (height - 1 - (value / top) * (height - 8)).toFixed(1);
   const line = points.map(([time, value], i) => `${i ? 'L' : 'M'}${x(time)} ${y(value)}`).join('');

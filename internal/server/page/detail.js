@@ -45,7 +45,7 @@ function figures(p) {
     figure('Newest data', p.newest ? ago(p.newest) : '–', p.stale_after_seconds ? `stale after ${duration(p.stale_after_seconds)}` : 'never stale'),
     figure('Backlog', compact(p.backlog.items), `${backlogNoun(p.kind, p.backlog.items)}${p.backlog.bytes ? `, ${bytes(p.backlog.bytes)}` : ''}`),
     figure('Rows since start', compact(p.totals.written), `${compact(p.totals.rescued)} rescued, ${compact(p.totals.dead)} dead`),
-    figure('Last success', p.last_success ? ago(p.last_success) : '–', p.failures ? `${count(p.failures, 'failure')} since` : 'no failures'),
+    figure('Last success', p.last_success ? ago(p.last_success) : '–', p.failures ? `${count(p.failures, 'failure')} in a row` : 'no failures'),
     p.kind !== 'stream' && figure('Next run', nextRun(p), `${p.schedule} · ${count(p.jobs_in_last_day, 'job')} in 24h`));
 }
 
@@ -55,22 +55,22 @@ function charts(p, view) {
   // A server that has just started fills the width with what it has.
   const span = Math.min(chosen, Math.max(60, now() - (samples[0]?.time ?? 0)));
   // Rows land in batches, so a rate is the mean of a few samples.
-  const reach = step > 5 ? 1 : span > 1800 ? 12 : 3;
+  const reach = step > 5 ? 1 : span > 1800 ? 12 : 4;
   const rate = (_, i) => {
     const last = samples.slice(Math.max(0, i + 1 - reach), i + 1);
     return last.reduce((sum, s) => sum + s.rows, 0) / last.length / step;
   };
-  const draw = (title, value, format) => chart({
-    title, span, format, pointer: view.pointer?.chart === title ? view.pointer.share : undefined,
+  const draw = (title, least, value, format) => chart({
+    title, least, span, format, pointer: view.pointer?.chart === title ? view.pointer.share : undefined,
     points: samples.map((s, i) => [s.time, value(s, i)]).filter(([, v]) => v >= 0),
   });
   return card('Activity',
     h('div.tabs', { role: 'group', 'aria-label': 'Time span' }, spans.map((seconds) =>
       h('button', { 'data-action': 'span', value: seconds, 'aria-pressed': String(seconds === chosen) }, seconds === 3600 ? '1h' : duration(seconds)))),
     h('div.charts', null,
-      draw('Throughput', rate, (v) => `${compact(v)} rows/s`),
-      draw('Freshness', (s) => s.age, (v) => `${duration(v)} old`),
-      draw('Backlog', (s) => s.backlog, (v) => `${compact(v)} ${backlogNoun(p.kind, v)}`)));
+      draw('Throughput', 1, rate, (v) => `${compact(v)} rows/s`),
+      draw('Freshness', 30, (s) => s.age, (v) => `${duration(v)} old`),
+      draw('Backlog', p.kind === 'stream' ? 500 : 5, (s) => s.backlog, (v) => `${compact(v)} ${backlogNoun(p.kind, v)}`)));
 }
 
 function errors(problems) {

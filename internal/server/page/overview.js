@@ -88,6 +88,6 @@ function welcome() {
     h('pre', null, [
       'streams:', '  - brokers: [kafka:9092]', '    topic: orders', '    table: raw.orders', '',
       'lakes:', '  - source: s3://lake/topics/clicks', '    table: raw.clicks', '',
-      'tables:', '  - source: s3://lake/mart/daily_sales',
+      'tables:', '  - source: s3://lake/mart/sales',
     ].join('\n')));
 }
