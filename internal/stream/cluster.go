@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/bqferry/bqferry/internal/login"
 	"github.com/bqferry/bqferry/internal/warehouse"
@@ -42,7 +43,11 @@ func newCluster(cfg *Config, group string) (*cluster, error) {
 }
 
 func (c *cluster) newClient(more ...kgo.Opt) (*kgo.Client, error) {
-	base := []kgo.Opt{kgo.SeedBrokers(c.cfg.Brokers...), kgo.ClientID("bqferry"), kgo.DisableClientMetrics()}
+	// Later versions of these two add nothing that a stream uses, and librdkafka's broker answers them wrongly.
+	versions := kversion.Stable()
+	versions.SetMaxKeyVersion(kmsg.ApiVersions.Int16(), 2)
+	versions.SetMaxKeyVersion(kmsg.ListOffsets.Int16(), 3)
+	base := []kgo.Opt{kgo.SeedBrokers(c.cfg.Brokers...), kgo.ClientID("bqferry"), kgo.DisableClientMetrics(), kgo.MaxVersions(versions)}
 	return kgo.NewClient(slices.Concat(base, c.session.Options(), more)...)
 }
 
