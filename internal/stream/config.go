@@ -75,7 +75,10 @@ func (c *Config) resolveTables(dir string) error {
 	// The options are checked with the name of one table that the template could give.
 	given := c.Table
 	c.Name = cmp.Or(c.Name, given)
-	c.Table = template(given).fill("topic", "schema.Name")
+	if slot := strings.Index(given, schemaSlot); slot >= 0 && slot < strings.LastIndex(given, ".") {
+		return pipeline.BadKey("table", "%s can be in the table's own name only, as in raw.%[1]s", schemaSlot)
+	}
+	c.Table = template(given).fill("topic", "schema")
 	err := c.Options.Resolve(dir)
 	c.Table = given
 	if err != nil {

@@ -19,6 +19,8 @@ import (
 const (
 	// maxMessage is the largest value that is decoded.
 	maxMessage = 8 << 20
+	// lineageBytes is about what a row has beyond its message.
+	lineageBytes = 48
 	// chunkBytes is the most that one core decodes at a time, and so about the size of an append.
 	chunkBytes = 4 << 20
 )
@@ -35,6 +37,7 @@ type decoded struct {
 type chunk struct {
 	work    *work
 	records []*kgo.Record
+	size    int // roughly, of their rows
 	decoded
 	// grows says that decoding stopped at a message whose table has to change first.
 	grows bool
@@ -81,8 +84,8 @@ func split(works []*work) (chunks []*chunk) {
 	for _, w := range works {
 		start, size := 0, 0
 		for i, record := range w.records {
-			if size += len(record.Value) + recordOverhead/2; size >= chunkBytes || i == len(w.records)-1 {
-				chunks = append(chunks, &chunk{work: w, records: w.records[start : i+1]})
+			if size += len(record.Value) + lineageBytes; size >= chunkBytes || i == len(w.records)-1 {
+				chunks = append(chunks, &chunk{work: w, records: w.records[start : i+1], size: size})
 				start, size = i+1, 0
 			}
 		}
@@ -197,6 +200,9 @@ func (w *worker) encode(ctx context.Context, c *chunk, record *kgo.Record, final
 	}
 	if out.part == nil {
 		out.part = newPart(out.table, out.state.Schema)
+		if len(c.spans) == 0 && !w.cfg.rowTables().bySchema() { // it will take the whole chunk
+			out.part.reserve(len(c.records), c.size)
+		}
 		c.spans = append(c.spans, span{part: out.part})
 	}
 	b := &w.builder

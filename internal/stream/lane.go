@@ -88,7 +88,7 @@ type load struct {
 func (l *load) send(ctx context.Context) error {
 	for spans := l.spans; len(spans) > 0; {
 		n, size := 1, spans[0].size()
-		for ; n < len(spans) && spans[n].Schema == spans[0].Schema && size+spans[n].size() <= chunkBytes; n++ {
+		for ; n < len(spans) && spans[n].Schema == spans[0].Schema && size+spans[n].size() <= warehouse.MaxAppendBytes/2; n++ {
 			size += spans[n].size()
 		}
 		if err := l.append(ctx, spans[:n]...); err != nil {

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"slices"
 	"sort"
 	"sync"
 
@@ -29,6 +30,10 @@ func newPart(t *table, schema *row.Schema) *part {
 	p.table, p.sources = t, p.sources[:0]
 	p.Reset(schema)
 	return p
+}
+
+func (p *part) reserve(rows, bytes int) {
+	p.Buf, p.Ends, p.sources = slices.Grow(p.Buf, bytes), slices.Grow(p.Ends, rows), slices.Grow(p.sources, rows)
 }
 
 // free returns the part's memory, and lets go of its messages.

@@ -20,8 +20,11 @@ const (
 	// A stop lets the batch in hand finish for stopGrace, and then leaves the group within leaveGrace.
 	stopGrace  = 6 * time.Second
 	leaveGrace = 2 * time.Second
-	// rebalanceTimeout outlasts BigQuery's usual delay in accepting a new column.
-	rebalanceTimeout = 10 * time.Minute
+	// rebalanceSessions is how many session timeouts a rebalance waits for a member's batch. The
+	// default's two minutes outlast BigQuery's usual delay in accepting a new column.
+	rebalanceSessions = 8
+	// fetchBytes is what all brokers together are asked for at a time.
+	fetchBytes = 4 << 20
 	// defaultWriteStreams is the automatic number of appends in flight.
 	defaultWriteStreams = 64
 )
@@ -108,12 +111,14 @@ func (t *term) options(extents []extent) []kgo.Opt {
 	session := time.Duration(t.cfg.SessionTimeout)
 	options := []kgo.Opt{
 		kgo.ConsumerGroup(t.kafka.group), kgo.Balancers(kgo.CooperativeStickyBalancer()), kgo.DisableAutoCommit(),
-		kgo.SessionTimeout(session), kgo.HeartbeatInterval(min(session/5, time.Second)), kgo.RebalanceTimeout(rebalanceTimeout),
+		kgo.SessionTimeout(session), kgo.HeartbeatInterval(min(session/5, time.Second)), kgo.RebalanceTimeout(rebalanceSessions * session),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
 		// Transaction markers have offsets too, and a partition is only caught up once past them.
 		kgo.KeepControlRecords(),
-		// The client holds one fetch from each broker, uncompressed.
-		kgo.FetchMaxBytes(int32(max(4<<20/max(len(leaders), 1), 512<<10))), kgo.FetchMaxPartitionBytes(2 << 20),
+		// The client holds one fetch from each broker, uncompressed. Partitions get equal shares of it,
+		// since each has one append in flight: a round from a few of them would take longer to write.
+		kgo.FetchMaxBytes(int32(max(fetchBytes/max(len(leaders), 1), 512<<10))),
+		kgo.FetchMaxPartitionBytes(int32(max(fetchBytes/max(len(extents), 1), 256<<10))),
 		kgo.FetchMaxWait(500 * time.Millisecond), kgo.MetadataMaxAge(time.Minute), kgo.MetadataMinAge(time.Second),
 
 		kgo.BlockRebalanceOnPoll(),
