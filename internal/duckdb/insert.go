@@ -57,8 +57,16 @@ func (f *file) insert(t *tx, l *layout, s source) int64 {
 	if len(names) == 0 { // rows that are all NULL still count
 		names, values = []string{identifier(l.Columns[0].Name)}, []string{"NULL"}
 	}
-	return t.exec(fmt.Sprintf("INSERT INTO %s (%s) SELECT %s FROM %s", l.sql(), strings.Join(names, ", "), strings.Join(values, ", "), s.from))
+	rows := t.exec(fmt.Sprintf("INSERT INTO %s (%s) SELECT %s FROM %s", l.sql(), strings.Join(names, ", "), strings.Join(values, ", "), s.from))
+	if rows >= bulkRows {
+		t.exec("SET GLOBAL max_vacuum_tasks = 0")
+	}
+	return rows
 }
+
+// After an insert of bulkRows, DuckDB would write most of them again at its next checkpoint, only to
+// merge row groups that are large enough already. So merging is off from then until the next sweep.
+const bulkRows = 10_000
 
 func withDefault(value, preset string) string {
 	if value == "" || preset == "" {

@@ -30,6 +30,7 @@ func (f *file) sweep(ctx context.Context) error {
 	}
 	expiring := map[int64]form{}
 	err := f.transact(ctx, func(t *tx) {
+		t.exec("RESET GLOBAL max_vacuum_tasks")
 		idle := now.Add(-streamLife)
 		if t.exec(`DELETE FROM _bqferry.streams WHERE touched < $1
 			AND id NOT IN (SELECT stream FROM _bqferry.batches WHERE appended >= $1)`, idle) > 0 {
