@@ -1,26 +1,22 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
-	"io"
-	"maps"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/bqferry/bqferry/internal/bqtest"
-	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/bucket/buckettest"
 	"github.com/bqferry/bqferry/internal/pipeline"
-	"github.com/bqferry/bqferry/internal/row"
 	"github.com/bqferry/bqferry/internal/testenv"
 )
 
@@ -148,75 +144,26 @@ func TestLakeFromMinIO(t *testing.T) {
 	})
 }
 
-type lakeCase struct {
-	ID     string
-	Schema json.RawMessage
-	Input  []string
-	Want   []struct {
-		Row     map[string]any
-		Rescued []string
-		Dead    string
-		Skip    bool
-	}
-}
-
 func TestConversionCasesThroughLoad(t *testing.T) {
 	text, err := os.ReadFile(testenv.Shared(t, "cases", "conversions.jsonl"))
 	if err != nil {
 		t.Fatal(err)
 	}
 	onBothLakeSites(t, func(t *testing.T, s *lakeSite) {
-		for i, c := range jsonLines[lakeCase](t, string(text)) {
+		for i, c := range jsonLines[conversionCase](t, string(text)) {
 			t.Run(c.ID, func(t *testing.T) {
 				w := *s.workspace
 				w.t = t
-				c.check(t, &w, fmt.Sprintf("cases.c%d", i))
+				table := fmt.Sprintf("cases.c%d", i)
+				args := []string{"load", w.write(c.ID+".ndjson", strings.Join(c.Input, "\n")+"\n"), table}
+				if string(c.Schema) != "null" {
+					args = append(args, "--schema", w.write(c.ID+".schema.json", string(c.Schema)))
+				}
+				result := w.results(0, args...)[0]
+				c.compare(t, result, w.query("SELECT * FROM "+table))
 			})
 		}
 	})
-}
-
-func (c lakeCase) check(t *testing.T, w *workspace, table string) {
-	args := []string{"load", w.write(c.ID+".ndjson", strings.Join(c.Input, "\n")+"\n"), table}
-	if string(c.Schema) != "null" {
-		args = append(args, "--schema", w.write(c.ID+".schema.json", string(c.Schema)))
-		// A case that expects a new field to be rescued is of a table that may not change.
-		for _, want := range c.Want {
-			for _, path := range want.Rescued {
-				if name := path[strings.LastIndex(path, ".")+1:]; !strings.Contains(strings.ToLower(string(c.Schema)), `"`+strings.ToLower(name)+`"`) {
-					args = append(args, "--evolve=false")
-				}
-			}
-		}
-	}
-	result := w.results(0, args...)[0]
-	rows := make(map[string]map[string]any)
-	for _, r := range w.query("SELECT * FROM " + table) {
-		rows[r[row.SourceLineColumn].(string)] = r
-	}
-	want := pipeline.Counts{Read: int64(len(c.Want)), Bytes: result.Bytes, RescuedBy: result.RescuedBy}
-	for i, line := range c.Want {
-		got := rows[fmt.Sprint(i+1)]
-		rescued, _ := got[row.RescuedColumn].(map[string]any)
-		maps.DeleteFunc(got, func(name string, _ any) bool { return row.IsOwn(name) })
-		if diff := cmp.Diff(line.Row, got) + cmp.Diff(slices.Sorted(slices.Values(line.Rescued)), slices.Sorted(maps.Keys(rescued))); diff != "" {
-			t.Errorf("line %d (-want +got):\n%s", i+1, diff)
-		}
-		switch {
-		case line.Skip:
-			want.Skipped++
-		case line.Dead == "required":
-			want.AddDead(row.MissingRequired)
-		case line.Dead != "":
-			want.AddDead(row.Cause(line.Dead))
-		default:
-			want.Written++
-			want.Rescued += int64(min(1, len(line.Rescued)))
-		}
-	}
-	if diff := cmp.Diff(want, result.Counts); diff != "" {
-		t.Errorf("counts (-want +got):\n%s", diff)
-	}
 }
 
 func TestAYearOfHourlyFoldersTakesAJobADay(t *testing.T) {
@@ -232,24 +179,27 @@ func TestAYearOfHourlyFoldersTakesAJobADay(t *testing.T) {
 	}
 }
 
-func TestAnEventLoadsItsFile(t *testing.T) {
+func TestABurstOfEventsMakesAFewJobs(t *testing.T) {
 	s := lakeOnBigQuery(t)
 	s.write("bqferry.yaml", fmt.Sprintf("lakes:\n  - {source: %q, table: raw.t}\n", s.place("bos-lake/orders")))
 	_, url := s.serve("--no-schedule")
-	const key = "orders/dt=2020-01-01/a b.json"
-	if err := buckettest.Open(t, s.place("bos-lake")).WriteAll(t.Context(), key, []byte(`{"id":1}`), bucket.WriteOptions{}); err != nil {
-		t.Fatal(err)
+	source := buckettest.Open(t, s.place("bos-lake"))
+	var events sync.WaitGroup
+	for i := range 1000 { // each comes twice
+		key := fmt.Sprintf("orders/dt=2020-01-01/hour=%d/a %d.json", i/2%5, i/2)
+		if i%2 == 0 {
+			buckettest.Put(t, source, key, `{"id":1}`)
+		}
+		events.Go(func() {
+			answer, err := http.Post(url+"/v1/events", "application/json", strings.NewReader(
+				`{"message":{"attributes":{"eventType":"OBJECT_FINALIZE","bucketId":"bos-lake","objectId":"`+key+`"}}}`))
+			if err != nil || answer.Body.Close() != nil || answer.StatusCode/100 != 2 {
+				t.Errorf("%s: %v, %v", key, answer, err)
+			}
+		})
 	}
-	for range 2 {
-		answer, err := http.Post(url+"/v1/events", "application/json", strings.NewReader(
-			`{"message":{"attributes":{"eventType":"OBJECT_FINALIZE","bucketId":"bos-lake","objectId":"`+key+`"}}}`))
-		if err != nil {
-			t.Fatal(err)
-		}
-		body, _ := io.ReadAll(answer.Body)
-		answer.Body.Close()
-		if rows := s.server.Count("raw.t_history"); answer.StatusCode/100 != 2 || rows != 1 {
-			t.Errorf("%d rows after %s: %s", rows, answer.Status, body)
-		}
+	events.Wait()
+	if rows, jobs := s.server.Count("raw.t_history"), len(s.server.Jobs()); rows != 500 || jobs > 4 {
+		t.Errorf("%d rows in %d jobs", rows, jobs)
 	}
 }

@@ -15,6 +15,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // The errors that callers act on.
@@ -89,6 +91,12 @@ const PageSize = 1000
 type Bucket struct {
 	Location
 	store store
+	// copies is the share of copyMemory for the copies into this Bucket and its Subs.
+	copies *semaphore.Weighted
+}
+
+func newBucket(l Location, s any) *Bucket {
+	return &Bucket{l, s.(store), semaphore.NewWeighted(6 * chunkSize)}
 }
 
 // stores shares connections and credentials among all that use one bucket with the same options.
@@ -97,7 +105,7 @@ var stores sync.Map
 // Open prepares a client. It makes no request of the store.
 func Open(ctx context.Context, l Location) (*Bucket, error) {
 	if s, ok := stores.Load(l.Root()); ok {
-		return &Bucket{l, s.(store)}, nil
+		return newBucket(l, s), nil
 	}
 	var s store
 	var err error
@@ -114,7 +122,7 @@ func Open(ctx context.Context, l Location) (*Bucket, error) {
 		return nil, fmt.Errorf("open %s: %w", l, err)
 	}
 	shared, _ := stores.LoadOrStore(l.Root(), s)
-	return &Bucket{l, shared.(store)}, nil
+	return newBucket(l, shared), nil
 }
 
 // OpenURL is Parse, relative to the working directory, and Open.
@@ -127,7 +135,7 @@ func OpenURL(ctx context.Context, raw string) (*Bucket, error) {
 }
 
 // Sub returns the bucket below a folder.
-func (b *Bucket) Sub(folder string) *Bucket { return &Bucket{b.Join(folder), b.store} }
+func (b *Bucket) Sub(folder string) *Bucket { return &Bucket{b.Join(folder), b.store, b.copies} }
 
 // URL returns the canonical URL of a key.
 func (b *Bucket) URL(key string) string { return b.Join(key).String() }

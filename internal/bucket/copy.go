@@ -23,17 +23,20 @@ const (
 	originKey = "origin"
 )
 
-// copyMemory bounds the upload buffers of all copies in the process.
-var copyMemory = semaphore.NewWeighted(8 * chunkSize)
+// copyMemory bounds the upload buffers of all copies in the process. Each opened Bucket gets only a
+// share of it, so that one pipeline's backlog leaves room for the others.
+var copyMemory = semaphore.NewWeighted(20 * chunkSize)
 
 // Copy streams one version of an object to another bucket, checksummed on both legs. If the source
 // is no longer at from.Version, it writes nothing and gives ErrChanged or ErrNotFound.
 func Copy(ctx context.Context, dst *Bucket, key string, src *Bucket, from Object, options WriteOptions) error {
 	held := min(from.Size, chunkSize)
-	if err := copyMemory.Acquire(ctx, held); err != nil {
-		return err
+	for _, memory := range []*semaphore.Weighted{dst.copies, copyMemory} {
+		if err := memory.Acquire(ctx, held); err != nil {
+			return err
+		}
+		defer memory.Release(held)
 	}
-	defer copyMemory.Release(held)
 	r, err := src.ReadListed(ctx, from)
 	if err != nil {
 		return err

@@ -3,6 +3,8 @@ package bucket
 import (
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"io"
 	"io/fs"
@@ -37,7 +39,8 @@ func localPath(key string) string {
 }
 
 func notePath(file, version string) string {
-	return filepath.Join(filepath.Dir(file), ownPrefix+"origins", filepath.Base(file)+"@"+version)
+	name := sha256.Sum256([]byte(filepath.Base(file) + "@" + version))
+	return filepath.Join(filepath.Dir(file), ownPrefix+"origins", hex.EncodeToString(name[:16]))
 }
 
 func fileObject(key string, info fs.FileInfo) Object {

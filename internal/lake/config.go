@@ -3,6 +3,7 @@ package lake
 import (
 	"cmp"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/robfig/cron/v3"
@@ -40,6 +41,11 @@ type Config struct {
 func (c *Config) Resolve(dir string) (err error) {
 	if c.Source == "" && !c.AdHoc {
 		return pipeline.BadKey("source", "is required, as in s3://lake/topics/orders")
+	}
+	if path, _, _ := strings.Cut(c.Source, "?"); strings.Contains(path, "*") {
+		return pipeline.BadKey("source", "takes no pattern; give one file, or a folder, all of whose files are then loaded")
+	} else if path == "-" {
+		return pipeline.BadKey("source", "cannot be standard input, which has no versions; save it to a file")
 	}
 	if err := c.Options.Resolve(dir); err != nil {
 		return err

@@ -63,6 +63,25 @@ func TestPeriodsAcrossAClockChange(t *testing.T) {
 	}
 }
 
+func TestAnEventReachesItsFolderWhenTheClocksChange(t *testing.T) {
+	c := Config{Options: pipeline.Options{Table: "raw.t", Timezone: "America/New_York"}, Source: "gs://lake/t"}
+	if err := c.Resolve(""); err != nil {
+		t.Fatal(err)
+	}
+	usual, _ := newLayout("", bucket.Location{})
+	for _, folder := range []string{"dt=2026-03-08/hour=1", "dt=2026-03-08/hour=2", "dt=2026-11-01/hour=1", "dt=2026-11-01"} {
+		req, ok := New(c, pipeline.Env{}).Locate("gs://lake/t/" + folder + "/a.json")
+		if !ok || !usual.place(folder).within(spanOf(req.Period, c.Location)) {
+			t.Errorf("%s gave %v", folder, req.Period)
+		}
+	}
+	for _, url := range []string{"gs://lake/t2/a.json", "gs://lake/t/_SUCCESS", "s3://lake/t/a.json"} {
+		if _, ok := New(c, pipeline.Env{}).Locate(url); ok {
+			t.Errorf("%s was located", url)
+		}
+	}
+}
+
 func TestBadConfigsNameTheirKey(t *testing.T) {
 	for _, c := range []struct {
 		key string
@@ -70,6 +89,8 @@ func TestBadConfigsNameTheirKey(t *testing.T) {
 	}{
 		{"source", Config{}},
 		{"source", Config{Source: "ftp://x"}},
+		{"source", Config{Source: "s3://lake/*.json"}},
+		{"source", Config{Source: "-"}},
 		{"layout", Config{Source: "x", Layout: "{yyyy}/{mm}/{dd}"}},
 		{"layout", Config{Source: "x", Layout: "year=YYYY/month=MM/day=dd"}},
 		{"layout", Config{Source: "x", Layout: "{dd}/{HH}"}},

@@ -68,6 +68,11 @@ func (p *pass) run(ctx context.Context, loads []*load) error {
 	size := sizeOf(loads)
 	workers := int(min(int64(runtime.GOMAXPROCS(0)), maxWorkers, 1+size>>14))
 	group, ctx := errgroup.WithContext(ctx)
+	if p.parts != nil {
+		for range min(4, 1+size>>25) {
+			group.Go(guard.Func(func() error { return p.parts.upload(ctx, size) }))
+		}
+	}
 	queue := make(chan work, workers)
 	group.Go(guard.Func(func() error {
 		defer close(queue)
@@ -83,12 +88,6 @@ func (p *pass) run(ctx context.Context, loads []*load) error {
 			}
 			return w.finish(ctx)
 		}))
-	}
-	if p.parts != nil {
-		p.parts.queue = make(chan *chunk, workers)
-		for range min(4, 1+size>>25) {
-			group.Go(guard.Func(func() error { return p.parts.upload(ctx, size) }))
-		}
 	}
 	return group.Wait()
 }

@@ -78,7 +78,11 @@ func (r *run) follow(ctx context.Context) error {
 	if !found.any && len(c.Owed) == 0 {
 		return nil
 	}
-	if err := r.prepare(ctx, r.due(c, found, recent, math.MaxInt)); err != nil {
+	all := r.due(c, found, recent, math.MaxInt)
+	if len(all) == 0 && r.ledger == nil && r.req.Shard.Count > 1 {
+		r.idleShard()
+	}
+	if err := r.prepare(ctx, all); err != nil {
 		return err
 	}
 	if err := r.oweRetries(ctx, c); err != nil {

@@ -172,6 +172,11 @@ func TestLoadingOnlyABadFileFailsEachTimeAndMakesNoTable(t *testing.T) {
 	}
 	r.wantNoTable()
 	r.wantErrors("not_object/a.json")
+	if problems := must(r.lake().Problems(t.Context(), pipeline.Period{})); len(problems) != 1 || problems[0].Where != r.source.URL("a.json") {
+		t.Errorf("%+v", problems)
+	}
+	r.retry(pipeline.Failed)
+	r.wantErrors("not_object/a.json")
 	r.put("b.json", ids(3))
 	for range 2 {
 		r.run(pipeline.Failed)

@@ -25,9 +25,8 @@ import (
 
 // Lake is one pipeline. It is a pipeline.Pipeline, Mender and Locator.
 type Lake struct {
-	cfg    Config
-	env    pipeline.Env
-	events gatherer
+	cfg Config
+	env pipeline.Env
 	// memory is this pipeline's share of passMemory, so that its flood leaves room for others.
 	memory *semaphore.Weighted
 	now    func() time.Time
@@ -52,9 +51,6 @@ func (l *Lake) Close() error { return nil }
 
 // Run implements pipeline.Pipeline.
 func (l *Lake) Run(ctx context.Context, req pipeline.Request) pipeline.Result {
-	if req.Trigger == pipeline.Event {
-		return l.events.gather(ctx, l, req)
-	}
 	return l.result(ctx, req, (*run).load)
 }
 
@@ -71,7 +67,7 @@ func (l *Lake) eachSource(ctx context.Context, req pipeline.Request, rep *report
 	if err := r.openTable(ctx); err != nil {
 		return err
 	}
-	defer func() { rep.changes = r.target.Changes() }()
+	defer func() { rep.changes, rep.unlisted = r.target.Changes(), l.cfg.AdHoc && r.ledger == nil }()
 	if l.cfg.Source != "" {
 		if err := r.openSource(ctx, l.cfg.source, l.cfg.Layout); err != nil {
 			return err
@@ -98,7 +94,7 @@ func (l *Lake) eachSource(ctx context.Context, req pipeline.Request, rep *report
 	return nil
 }
 
-// Locate implements pipeline.Locator. The request is for the object's whole day.
+// Locate implements pipeline.Locator. The request is for the hour or the day that the object's folder names.
 func (l *Lake) Locate(object string) (pipeline.Request, bool) {
 	key, ok := l.cfg.source.Key(object)
 	root, _ := bucket.Parse(l.env.Bucket, "") // without one, there is no default mirror
@@ -113,8 +109,10 @@ func (l *Lake) Locate(object string) (pipeline.Request, bool) {
 	}
 	req := pipeline.Request{Trigger: pipeline.Event}
 	if at.dated {
-		start := at.from.Truncate(day)
-		req.Period = pipeline.Period{From: instant(start, l.cfg.Location), To: instant(start.Add(day), l.cfg.Location)}
+		req.Period = pipeline.Period{From: instant(at.from, l.cfg.Location), To: instant(at.to, l.cfg.Location)}
+		if !spanOf(req.Period, l.cfg.Location).covers(at.span) { // the clocks changed then
+			req.Period.From, req.Period.To = req.Period.From.Add(-time.Hour), req.Period.To.Add(2*time.Hour)
+		}
 	}
 	return req, true
 }

@@ -148,6 +148,7 @@ func (s splitter) blocks(ctx context.Context, text io.Reader) error {
 		b.text = b.text[:end]
 		if line == 1 && !b.tooLong {
 			if fault := wrongFormat(b.text, ended); fault != nil {
+				b.release()
 				return fault
 			}
 		}

@@ -194,6 +194,11 @@ func TestPeriodsForceAndShards(t *testing.T) {
 	if got := r.ask(oneHour, pipeline.Loaded); got.Written != 1 || got.Retired != 1 {
 		t.Errorf("%+v", got)
 	}
+	oneHour.Shard = pipeline.Shard{Count: 2}
+	if oneHour.Shard.Takes("2026-03-10") {
+		oneHour.Shard.Index = 1
+	}
+	r.wantText(notes(r.ask(oneHour, pipeline.Unchanged)), "no day falls to this shard")
 	var written []int64
 	for i := range 2 {
 		written = append(written, r.ask(pipeline.Request{Shard: pipeline.Shard{Index: i, Count: 2}}, pipeline.Loaded).Written)

@@ -16,7 +16,7 @@ import (
 // errorFiles returns the ledger's records of the files in the error bucket, by unit and key.
 func (r *run) errorFiles(ctx context.Context) (map[string]map[string]record, error) {
 	if r.ledger == nil {
-		return nil, nil
+		return r.errorFilesOfNoTable(ctx)
 	}
 	units, err := r.ledger.Units(ctx)
 	if err != nil {
@@ -44,6 +44,22 @@ func (r *run) errorFiles(ctx context.Context) (map[string]map[string]record, err
 			return err
 		})
 	})
+}
+
+// errorFilesOfNoTable stands in for the ledger while no file has been good enough to make a table.
+func (r *run) errorFilesOfNoTable(ctx context.Context) (map[string]map[string]record, error) {
+	copies, err := r.errorCopies(ctx, []string{""})
+	found := make(map[string]map[string]record)
+	for _, c := range copies {
+		if at := r.layout.place(folderOf(c.key)); at.within(r.window) {
+			if found[at.unit()] == nil {
+				found[at.unit()] = make(map[string]record)
+			}
+			whole := problem{Cause: row.Cause(c.cause), Dead: true, Count: 1, Detail: "no line of the file can be read"}
+			found[at.unit()][c.key] = record{Problems: append(found[at.unit()][c.key].Problems, whole)}
+		}
+	}
+	return found, err
 }
 
 // errorTasks returns tasks for the folders that have files in the error bucket.
@@ -124,18 +140,18 @@ func (l *Lake) Dismiss(ctx context.Context, period pipeline.Period) (files int64
 	err = l.eachSource(ctx, pipeline.Request{Period: period}, newReport(pipeline.Unobserved{}), func(r *run, ctx context.Context) error {
 		tasks, err := r.errorTasks(ctx)
 		for i := 0; i < len(tasks) && err == nil; i++ {
-			var n int
-			n, err = r.newUnit(tasks[i]).dismiss(ctx)
-			files += int64(n)
+			if err = r.newUnit(tasks[i]).dismiss(ctx); err == nil {
+				files += int64(len(tasks[i].mends))
+			}
 		}
 		return err
 	})
 	return files, err
 }
 
-func (u *unit) dismiss(ctx context.Context) (files int, err error) {
+func (u *unit) dismiss(ctx context.Context) error {
 	var last head
-	err = untilFresh(func() (err error) {
+	err := untilFresh(func() (err error) {
 		last, err = u.record(ctx, func(ctx context.Context, h head, _ *bucket.Bucket) (*plan, error) {
 			records := make(map[string]record)
 			err := u.eachErrorFile(ctx, u.shelf, h.Loaded, func(key string, r record) {
@@ -143,7 +159,7 @@ func (u *unit) dismiss(ctx context.Context) (files int, err error) {
 					records[u.source.URL(key)] = r
 				}
 			})
-			if files = len(records); err != nil || files == 0 {
+			if err != nil || len(records) == 0 {
 				return nil, err
 			}
 			next, err := u.shelf.update(ctx, h.Loaded, records, u.stamp())
@@ -152,7 +168,7 @@ func (u *unit) dismiss(ctx context.Context) (files int, err error) {
 		return err
 	})
 	if err != nil {
-		return 0, err
+		return err
 	}
-	return files, u.tidy(ctx, last)
+	return u.tidy(ctx, last)
 }

@@ -34,11 +34,12 @@ type parts struct {
 }
 
 func newParts(stage *bucket.Bucket, traits warehouse.Traits) *parts {
-	if slices.Contains(traits.Formats, warehouse.Rows) {
-		return &parts{stage: stage, format: warehouse.Rows}
-	}
 	// Parquet cannot load a JSON column, and Avro fixes its schema before a late field is seen.
-	return &parts{stage: stage, format: warehouse.NDJSON}
+	p := &parts{stage: stage, format: warehouse.NDJSON, queue: make(chan *chunk, 4)}
+	if slices.Contains(traits.Formats, warehouse.Rows) {
+		p.format = warehouse.Rows
+	}
+	return p
 }
 
 // add takes over a chunk. Printing it is real work, so that is done here, by each worker.

@@ -35,7 +35,9 @@ type report struct {
 	counts pipeline.Counts
 	// emptyBecause is the message if there turn out to be no rows. It is empty for a run that looks
 	// at only some of a source that has data.
-	emptyBecause           string
+	emptyBecause string
+	// unlisted says that `errors list` cannot show the error files: they are of a `load` that made no table.
+	unlisted               bool
 	heldRows               int64
 	errorFiles, failedDays int
 	failures               []error
@@ -144,7 +146,7 @@ func (u *unit) landed(counts pipeline.Counts, records map[string]record) {
 			rep.errorFiles++
 			day.Outcome, one.Message = pipeline.Partial, r.Problems[0].String()
 		}
-		if r.Outcome == pipeline.Partial {
+		if r.Outcome == pipeline.Partial && !u.req.DryRun {
 			rep.fileNotes = append(rep.fileNotes, r.failure(url).Error())
 		}
 		if u.req.DryRun {
@@ -221,7 +223,9 @@ func (rep *report) countNotes(dryRun bool) (notes []string) {
 		notes = append(notes, plural(n, "row")+" would expire on arrival, by the table's partition expiry, and so did not load")
 	}
 	if n := rep.errorFiles; n > 0 && !dryRun {
-		notes = append(notes, plural(n, "file")+" in the error bucket; see `bqferry errors list`")
+		if notes = append(notes, plural(n, "file")+" in the error bucket"); !rep.unlisted {
+			notes[len(notes)-1] += "; see `bqferry errors list`"
+		}
 	}
 	return notes
 }

@@ -146,13 +146,20 @@ func (r *run) load(ctx context.Context) error {
 		tasks = append(tasks, found.undatedTask()...)
 	}
 	r.report.emptyBecause = r.nothingIn(r.req.Period)
+	if len(tasks) == 0 {
+		return nil
+	}
 	if tasks = r.ofShard(tasks); len(tasks) == 0 {
+		r.idleShard()
 		return nil
 	}
 	if err := r.prepare(ctx, tasks); err != nil {
 		return err
 	}
-	return r.syncAll(ctx, tasks)
+	if err := r.syncAll(ctx, tasks); err != nil || !r.writes() || r.req.Trigger == pipeline.Event {
+		return err
+	}
+	return ledger.SweepStage(ctx, r.root)
 }
 
 // wholeWindow is the request's period, or else everything from `start` on.
@@ -177,6 +184,12 @@ func (r *run) nothingIn(period pipeline.Period) string {
 
 func (r *run) ofShard(tasks []*task) []*task {
 	return slices.DeleteFunc(tasks, func(t *task) bool { return !r.req.Shard.Takes(t.unit) })
+}
+
+// idleShard reports that the source has data, and all of it is for other shards.
+func (r *run) idleShard() {
+	r.report.emptyBecause = ""
+	r.report.note("no day falls to this shard")
 }
 
 // syncAll syncs each unit. One that fails is reported, and the others go on.

@@ -125,33 +125,29 @@ func TestFilesOutsideTheLayoutAreReported(t *testing.T) {
 	r.wantText(r.run(pipeline.Failed).Message, "would be loaded twice")
 }
 
-func TestABurstOfEventsMakesAFewJobs(t *testing.T) {
+func TestAnEventWaitsForOthersAfterAJobAndATickDoesNot(t *testing.T) {
 	r := cloud(t)
-	l := r.lake()
-	var events sync.WaitGroup
-	for i := range 1000 {
-		key := hour(time.Duration(i%5)*time.Hour, fmt.Sprint(i/4, ".json"))
-		r.put(key, ids(i))
-		req, ok := l.Locate([]*bucket.Bucket{r.source, r.mirror()}[i%2].URL(key))
+	event := func(ctx context.Context, b *bucket.Bucket, key string) pipeline.Result {
+		req, ok := r.lake().Locate(b.URL(key))
 		if !ok {
 			t.Fatalf("%s was not located", key)
 		}
-		events.Go(func() {
-			if got := l.Run(t.Context(), req); got.Outcome == pipeline.Failed {
-				t.Error(got.Message)
-			}
-		})
+		return r.lake().Run(ctx, req)
 	}
-	events.Wait()
-	if jobs := len(r.server.Jobs()); jobs > 4 {
-		t.Errorf("%d jobs", jobs)
+	for i, key := range []string{hour(90*day, "a.json"), "undated.json"} {
+		r.put(key, ids(i))
+		r.want(event(t.Context(), r.source, key), pipeline.Loaded)
+		r.want(event(t.Context(), r.mirror(), key), pipeline.Unchanged)
 	}
-	r.wantQuery("SELECT COUNT(*) FROM HISTORY", "1000")
-	for _, url := range []string{"s3://lake/topics/orders2/a.json", r.source.URL("_SUCCESS"), r.own("stage").URL("a.json")} {
-		if _, ok := l.Locate(url); ok {
-			t.Errorf("%s was located", url)
-		}
+	for i := range 4 { // the pause is then at its longest
+		r.put("undated.json", ids(2+i))
+		r.ask(tick, pipeline.Loaded)
 	}
+	r.put("undated.json", ids(9))
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	r.want(event(ctx, r.source, "undated.json"), pipeline.Failed)
+	r.wantIDs("0 5")
 }
 
 func TestEventsKeepWithinTheDailyQuota(t *testing.T) {

@@ -79,8 +79,8 @@ func (r *run) withSource(have state) (next state, isNew bool, err error) {
 		same := known.Layout == mine.Layout && (known.URL == mine.URL || len(r.layout.levels) == 0)
 		switch {
 		case (withinTheirs || withinMine) && !same:
-			return next, false, warehouse.Refusef("%s has been loaded into %s with the layout %s; with another, its files would be loaded twice. "+
-				"Give that source and layout, or drop %s to start again", known.URL, r.cfg.Table, cmp.Or(known.Layout, "left out"), r.cfg.History())
+			return next, false, warehouse.Refusef("%s has been loaded into %s with %s; with another layout, its files would be loaded twice. "+
+				"Give that source and layout, or drop %s to start again", known.URL, r.cfg.Table, cmp.Or(known.Layout, "no layout given"), r.cfg.History())
 		case withinTheirs && (!known.Some || mine == known):
 			return have, false, nil
 		case !withinMine || mine.Some:

@@ -197,7 +197,7 @@ func (u *unit) consider(f *file, before record, schema string) *load {
 	fresh := before.Version != f.Version || f.unmirrored
 	redone := slices.ContainsFunc(u.stamps, later(before.At, before.Tried).Equal)
 	switch {
-	case u.unreadable[f.url], u.mends != nil && !before.inErrorBucket(), u.knownOnly && before.Version == "":
+	case u.unreadable[f.url], u.mends != nil && u.mends[f.Key].Problems == nil, u.knownOnly && before.Version == "":
 		return nil
 	case redone:
 		u.incomplete, u.held.rows = u.incomplete || fresh, u.held.rows+before.Shown.Rows
