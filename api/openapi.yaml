@@ -305,7 +305,10 @@ components:
             message: {type: string, description: "Why the run failed, or is empty or waiting."}
             notes: {type: array, items: {type: string}}
             schema_changes: {type: array, items: {$ref: "#/components/schemas/Change"}}
-            units: {type: array, items: {$ref: "#/components/schemas/Unit"}}
+            units:
+              type: array
+              description: A run that is polled after it has finished lists only the newest 10 of each outcome.
+              items: {$ref: "#/components/schemas/Unit"}
             dry_run: {type: boolean}
             throttled: {type: boolean, description: "It failed by a rate limit or quota, which clears by itself."}
             seconds: {type: number}

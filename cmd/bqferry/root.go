@@ -145,7 +145,7 @@ func (a *app) action(do func(ctx context.Context, args []string) error) func(*co
 
 // complain reports the error that ends the program, or each of several.
 func (a *app) complain(err error) {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok && errors.Join(joined.Unwrap()...).Error() == err.Error() { //nolint:errorlint // only the top level is split
+	if joined, ok := err.(interface{ Unwrap() []error }); ok && errors.Join(joined.Unwrap()...).Error() == err.Error() {
 		for _, one := range joined.Unwrap() {
 			a.complain(one)
 		}

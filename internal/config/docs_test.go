@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -125,10 +126,15 @@ func checkExample(text string) error {
 	if err != nil {
 		return err
 	}
+	ours := slices.Collect(maps.Keys(fieldsOf(reflect.TypeFor[file]())))
 	for _, kind := range kinds {
+		ours = append(ours, Keys(kind)...)
 		if doc.decode(items(doc.root)[0], reflect.ValueOf(newJob(kind)).Elem(), "") == nil {
 			return nil
 		}
+	}
+	if pairs, _ := doc.pairs(doc.root); !slices.ContainsFunc(pairs, func(p pair) bool { return slices.Contains(ours, p.key.Value) }) {
+		return nil // another program's
 	}
 	if _, _, err = read(text, Overrides{}); errors.Is(err, fs.ErrNotExist) {
 		return nil

@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v4"
 
@@ -68,7 +69,11 @@ func (c *Config) entries() ([]entry, error) {
 }
 
 func (e entry) forFleet() fleet.Entry {
-	return fleet.Entry{Name: e.options().Name, Kind: e.kind, StaleAfter: e.staleAfter(), New: e.open}
+	entry := fleet.Entry{Name: e.options().Name, Kind: e.kind, StaleAfter: e.staleAfter(), New: e.open}
+	if s, ok := e.job.(*streamJob); ok {
+		entry.FlushInterval = time.Duration(s.FlushInterval)
+	}
+	return entry
 }
 
 func (c *Config) entry(kind pipeline.Kind, node, defaults *yaml.Node) (e entry, err error) {

@@ -155,3 +155,37 @@ func TestWebhookHearsOnceFromAllProcesses(t *testing.T) {
 		t.Errorf("the webhook heard %q", heard)
 	}
 }
+
+func TestStreamThatLandsNothingIsNotHealthy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		stream := fleettest.Stream("stream")
+		f, _ := fleettest.Start(t, fleet.Options{}, fleet.Scheduled, stream)
+		backlog := int64(1)
+		for _, phase := range []struct {
+			name            string
+			arrive, written int64
+			elsewhere       bool
+			want            fleet.Health
+		}{
+			{"quiet, with an offset that holds no message", 0, 0, false, fleet.Healthy},
+			{"behind and working", 10, 5, false, fleet.Healthy},
+			{"another replica works", 10, 0, true, fleet.Healthy},
+			{"stalled", 10, 0, false, fleet.Attention},
+			{"working again", 0, 5, false, fleet.Healthy},
+		} {
+			for range 30 {
+				backlog += phase.arrive - phase.written
+				status := pipeline.Status{Backlog: pipeline.Backlog{Items: backlog}, Newest: f.Member("stream").Summary().Newest}
+				if phase.elsewhere || phase.written > 0 {
+					status.Newest = time.Now()
+				}
+				stream.SetStatus(status)
+				stream.Observer.Landed(pipeline.Counts{Read: phase.written, Written: phase.written}, time.Time{})
+				pass(10 * time.Second)
+			}
+			if s := f.Member("stream").Summary(); s.Health != phase.want || (time.Since(s.LastSuccess) < time.Minute) != (phase.want == fleet.Healthy) {
+				t.Errorf("%s: it is %s, and last worked %s ago", phase.name, s.Health, time.Since(s.LastSuccess))
+			}
+		}
+	})
+}

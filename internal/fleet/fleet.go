@@ -23,7 +23,9 @@ type Entry struct {
 	AdHoc bool
 	// StaleAfter is how old the newest data may be: nil for the default, and 0 for no limit.
 	StaleAfter *pipeline.Duration
-	New        func(pipeline.Env) (pipeline.Pipeline, error)
+	// FlushInterval is how long a stream that works may go without landing anything.
+	FlushInterval time.Duration
+	New           func(pipeline.Env) (pipeline.Pipeline, error)
 }
 
 // Options are what the members have in common.

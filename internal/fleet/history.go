@@ -4,6 +4,8 @@ import (
 	"context"
 	"math"
 	"time"
+
+	"github.com/bqferry/bqferry/internal/pipeline"
 )
 
 const (
@@ -11,6 +13,7 @@ const (
 	coarseStep, coarseCount = 5 * time.Minute, 288
 	// backlogWindow is a third of the time over which a backlog must grow.
 	backlogWindow = 15 * time.Minute
+	stallAfter    = 2 * time.Minute
 )
 
 // Sample is one point of a pipeline's charts.
@@ -60,6 +63,27 @@ func (m *Member) sample(ctx context.Context) {
 
 func appendSample(samples []Sample, s Sample, most int) []Sample {
 	return append(samples[max(0, len(samples)-most+1):], s)
+}
+
+// stalledFor returns how long a stream's backlog has been piling up with nothing landing, here or in
+// another process, or 0 if that is too short to matter. A stream waits out the warehouse's outages
+// without failing, so this is the first sign of one.
+func (m *Member) stalledFor() time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	samples := m.history.fine
+	if m.Info.Kind != pipeline.Stream || len(samples) == 0 {
+		return 0
+	}
+	last, i := samples[len(samples)-1], len(samples)-1
+	for i > 0 && samples[i].Rows == 0 && samples[i-1].Backlog > 0 && samples[i].Backlog >= samples[i-1].Backlog && samples[i].Age >= samples[i-1].Age {
+		i--
+	}
+	stalled := time.Duration(last.Time-samples[i].Time) * time.Second
+	if last.Backlog == samples[i].Backlog || stalled < m.flushInterval+stallAfter {
+		return 0
+	}
+	return stalled
 }
 
 // backlogGrows reports whether the backlog has not been empty for three windows, and its low in the

@@ -22,13 +22,14 @@ import (
 type Member struct {
 	Info pipeline.Info
 
-	pipeline   pipeline.Pipeline
-	schedule   cron.Schedule // nil for a stream
-	staleAfter time.Duration
-	state      *state.Handle
-	webhook    *alert.Webhook
-	log        *slog.Logger
-	queue      *queue
+	pipeline      pipeline.Pipeline
+	schedule      cron.Schedule // nil for a stream
+	staleAfter    time.Duration
+	flushInterval time.Duration
+	state         *state.Handle
+	webhook       *alert.Webhook
+	log           *slog.Logger
+	queue         *queue
 	// changed asks the watcher to look again soon.
 	changed chan struct{}
 	// reviewing keeps an older review from undoing a newer one.
@@ -49,7 +50,7 @@ func newMember(entry Entry, options Options) (*Member, error) {
 		stateName, options.Webhook = "load "+stateName, nil
 	}
 	m := &Member{
-		state: options.State.Handle(stateName), webhook: options.Webhook,
+		state: options.State.Handle(stateName), webhook: options.Webhook, flushInterval: entry.FlushInterval,
 		log: options.Env.Log.With("pipeline", entry.Name), changed: make(chan struct{}, 1),
 	}
 	m.queue = newQueue(m)

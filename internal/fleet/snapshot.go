@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/bqferry/bqferry/internal/alert"
+	"github.com/bqferry/bqferry/internal/console"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/state"
 )
@@ -119,7 +120,7 @@ func (m *Member) Detail() Detail {
 	for _, s := range lastMinute {
 		d.RowsPerSecond += float64(s.Rows) / fineStep.Seconds() / float64(len(lastMinute))
 	}
-	d.Health, d.Headline = d.judge(r)
+	d.Health, d.Headline = d.judge(r, m.stalledFor())
 	return d
 }
 
@@ -146,7 +147,7 @@ func markFailedDays(hours, days []pipeline.Unit) []pipeline.Unit {
 	return hours
 }
 
-func (s *Summary) judge(r state.Record) (Health, string) {
+func (s *Summary) judge(r state.Record, stalled time.Duration) (Health, string) {
 	firstLine := func(text string) string { line, _, _ := strings.Cut(text, "\n"); return line }
 	switch {
 	case len(s.Alerts) > 0 && s.Alerts[0].Severity == alert.Critical:
@@ -155,6 +156,8 @@ func (s *Summary) judge(r state.Record) (Health, string) {
 		return Attention, "The last attempt failed: " + firstLine(r.LastError)
 	case r.Failures > 1:
 		return Attention, fmt.Sprintf("The last %d attempts failed: %s", r.Failures, firstLine(r.LastError))
+	case stalled > 0:
+		return Attention, "Messages are piling up, and nothing has landed for " + console.Duration(stalled) + ". The warehouse may be down or over a quota."
 	case len(s.Alerts) > 0:
 		return Attention, s.Alerts[0].Summary
 	case s.StatusError != "":

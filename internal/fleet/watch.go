@@ -99,6 +99,10 @@ func (m *Member) recordStreamHealth() {
 	if unreachable || seen.followingSince.IsZero() || !seen.failedAt.IsZero() || now.Sub(seen.followingSince) < settledAfter {
 		return
 	}
+	if m.stalledFor() > 0 {
+		m.state.Apply(func(r *state.Record) { r.LastRun = now })
+		return
+	}
 	m.state.Apply(func(r *state.Record) {
 		r.Succeed(now)
 		r.SetEmpty(now, r.Newest.IsZero() && status.Newest.IsZero() && status.Backlog.Items == 0)

@@ -12,10 +12,11 @@ import (
 
 // These bound a record's size.
 const (
-	maxRuns    = 50
-	maxChanges = 30
-	maxUnits   = 14 * 24
-	maxListed  = 30 // of one run's units and notes, and of one change's columns
+	maxRuns       = 50
+	maxChanges    = 30
+	maxUnits      = 14 * 24
+	maxListed     = 30 // of one run's notes, and of one change's columns
+	maxUnitsOfRun = 10 // of each outcome
 )
 
 // Record is one pipeline's state. Its JSON form is a stored format. Copies of a record share
@@ -114,11 +115,22 @@ func (r *Record) AddRun(run Run) {
 	result := *run.Result
 	result.Changes = nil
 	result.Notes = head(result.Notes, maxListed)
-	result.Units = head(slices.DeleteFunc(slices.Clone(result.Units), func(u pipeline.Unit) bool {
-		return u.Outcome == pipeline.Unchanged
-	}), maxListed)
+	result.Units = notable(result.Units)
 	run.Result = &result
 	r.Runs = head(append([]Run{run}, r.Runs...), maxRuns)
+}
+
+// notable returns the newest units of each outcome, in their order. So whoever reads a stored run
+// learns of every kind of thing that happened in it.
+func notable(units []pipeline.Unit) (kept []pipeline.Unit) {
+	counts := map[pipeline.Outcome]int{}
+	for _, unit := range slices.Backward(units) {
+		if counts[unit.Outcome]++; counts[unit.Outcome] <= maxUnitsOfRun {
+			kept = append(kept, unit)
+		}
+	}
+	slices.Reverse(kept)
+	return kept
 }
 
 // AddChange keeps a schema change.

@@ -3,12 +3,14 @@ package state
 import (
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/pipeline"
 )
 
 func newStore(t *testing.T, content string) (store *Store, file string) {
@@ -89,5 +91,17 @@ func TestJobsCountForADay(t *testing.T) {
 	}
 	if n := r.JobsInLastDay(start.Add(48 * time.Hour)); n != 24 || len(r.Jobs) > 50 {
 		t.Errorf("%d jobs in %d counts", n, len(r.Jobs))
+	}
+}
+
+func TestStoredRunKeepsEveryOutcome(t *testing.T) {
+	units := []pipeline.Unit{{Name: "old", Outcome: pipeline.Waiting}}
+	for i := range 500 {
+		units = append(units, pipeline.Unit{Name: strconv.Itoa(i), Outcome: pipeline.Loaded})
+	}
+	var r Record
+	r.AddRun(Run{Result: &pipeline.Result{Units: units}})
+	if kept := r.Runs[0].Result.Units; len(kept) != 1+maxUnitsOfRun || kept[0].Name != "old" || kept[maxUnitsOfRun].Name != "499" {
+		t.Errorf("kept %v", kept)
 	}
 }
