@@ -1,0 +1,202 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/bqferry/bqferry/internal/testenv"
+)
+
+// manifest is what the tests read of a Kubernetes object of any kind.
+type manifest struct {
+	Kind     string
+	Metadata struct{ Name string }
+	Data     map[string]string
+	Spec     struct {
+		Replicas    *int
+		Completions int
+		Groups      any
+		Triggers    []struct{ Metadata map[string]string }
+		Template    struct {
+			Spec struct {
+				SecurityContext map[string]any `yaml:"securityContext"`
+				Containers      []struct {
+					Args      []string
+					Readiness probe `yaml:"readinessProbe"`
+					Liveness  probe `yaml:"livenessProbe"`
+				}
+			}
+		}
+	}
+}
+
+type probe struct {
+	Get struct{ Path string } `yaml:"httpGet"`
+}
+
+func (m manifest) args() []string { return m.Spec.Template.Spec.Containers[0].Args }
+
+func deployPath(elem ...string) string {
+	return filepath.Join(testenv.Root(), "deploy", filepath.Join(elem...))
+}
+
+// tool runs another program than bqferry, and fails the test unless it exits with code.
+func (w *workspace) tool(code int, name string, args ...string) output {
+	w.t.Helper()
+	out := w.startProgram(testenv.Program(w.t, name), args...).wait()
+	if out.Code != code {
+		w.t.Fatalf("%s %s: want exit code %d, got %s", name, strings.Join(args, " "), code, out)
+	}
+	return out
+}
+
+// copyDeploy copies a folder of deploy/ into the workspace. Reading it also tells go test's cache of its files.
+func (w *workspace) copyDeploy(name string) {
+	w.t.Helper()
+	if err := os.CopyFS(filepath.Join(w.Dir, name), os.DirFS(deployPath(name))); err != nil {
+		w.t.Fatal(err)
+	}
+}
+
+// chartWorkspace has the chart in ./helm. Its home holds no cluster's config and no repositories.
+func chartWorkspace(t *testing.T) *workspace {
+	w := newWorkspace(t)
+	w.copyDeploy("helm")
+	w.copyDeploy("prometheus")
+	return w
+}
+
+// render returns the chart's objects by kind, and gives the workspace what a pod would have.
+func render(w *workspace, args ...string) map[string][]manifest {
+	w.t.Helper()
+	decoder := yaml.NewDecoder(strings.NewReader(w.tool(0, "helm", append([]string{"template", "bqferry", "./helm"}, args...)...).Stdout))
+	objects := map[string][]manifest{}
+	for {
+		var m manifest
+		if err := decoder.Decode(&m); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			w.t.Fatal(err)
+		}
+		objects[m.Kind] = append(objects[m.Kind], m)
+	}
+	for name, text := range objects["ConfigMap"][0].Data {
+		w.write(name, text)
+	}
+	w.Env = append(w.Env, "BQFERRY_TOKEN=token")
+	return objects
+}
+
+func TestChartExample(t *testing.T) {
+	w := chartWorkspace(t)
+	w.tool(0, "helm", "lint", "--strict", "./helm")
+	w.tool(0, "helm", "lint", "--strict", "./helm", "--values=helm/example.yaml")
+	objects := render(w, "--values=helm/example.yaml")
+
+	var pipelines []string
+	for _, deployment := range objects["Deployment"] {
+		names := deployment.args()[2:]
+		w.run(0, append([]string{"check", "--offline"}, names...)...)
+		pipelines = append(pipelines, names...)
+		if deployment.Spec.Template.Spec.SecurityContext["runAsNonRoot"] != true {
+			t.Errorf("%s may run as root", deployment.Metadata.Name)
+		}
+		if scaled := deployment.Metadata.Name == "bqferry-orders"; scaled != (deployment.Spec.Replicas == nil) {
+			t.Errorf("%s: replicas must be set just where no autoscaler sets them", deployment.Metadata.Name)
+		}
+	}
+	if want := []string{"raw.clicks", "mart.daily_sales", "raw.orders"}; !slices.Equal(pipelines, want) {
+		t.Errorf("the deployments run %v, want %v", pipelines, want)
+	}
+
+	var rules struct{ Groups any }
+	data, err := os.ReadFile(deployPath("prometheus", "alerts.yaml"))
+	if err := errors.Join(err, yaml.Unmarshal(data, &rules)); err != nil {
+		t.Fatal(err)
+	}
+	if got := objects["PrometheusRule"][0].Spec.Groups; got == nil || !reflect.DeepEqual(got, rules.Groups) {
+		t.Errorf("the chart's rules are not the tested ones: %v", got)
+	}
+
+	// Two pods report the same lag of one stream, and one is in another group.
+	w.write("lag.yaml", fmt.Sprintf(`
+tests:
+  - input_series:
+      - {series: 'bqferry_backlog_items{kind="stream",namespace="default",service="bqferry-orders",pipeline="a",pod="1"}', values: "70"}
+      - {series: 'bqferry_backlog_items{kind="stream",namespace="default",service="bqferry-orders",pipeline="a",pod="2"}', values: "70"}
+      - {series: 'bqferry_backlog_items{kind="stream",namespace="default",service="bqferry-orders",pipeline="b",pod="2"}', values: "5"}
+      - {series: 'bqferry_backlog_items{kind="stream",namespace="default",service="bqferry-other",pipeline="c",pod="3"}', values: "900"}
+    promql_expr_test:
+      - {expr: %q, exp_samples: [{labels: "{}", value: 75}]}
+`, objects["ScaledObject"][0].Spec.Triggers[0].Metadata["query"]))
+	w.tool(0, "promtool", "test", "rules", "lag.yaml")
+}
+
+const localLake = "lakes: [{source: clicks, table: raw.clicks}]"
+
+func TestChartPodServes(t *testing.T) {
+	w := chartWorkspace(t)
+	w.write("mine.yaml", "\ufeff"+localLake+"\r\n# server: none, and no final line break")
+	objects := render(w, "--set=image=image", "--set-file=config=mine.yaml")
+	if len(objects["PrometheusRule"])+len(objects["ServiceMonitor"])+len(objects["Job"]) > 0 {
+		t.Error("the defaults need more than a plain cluster has")
+	}
+	container := objects["Deployment"][0].Spec.Template.Spec.Containers[0]
+	url := w.start(append(container.Args, "--listen=127.0.0.1:0")...).url()
+	for path, want := range map[string]int{container.Readiness.Get.Path: 200, container.Liveness.Get.Path: 200, "/metrics": 401} {
+		response, err := http.Get(url + path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if response.Body.Close(); response.StatusCode != want {
+			t.Errorf("GET %s without the token: status %d, want %d", path, response.StatusCode, want)
+		}
+	}
+}
+
+func TestChartBackfill(t *testing.T) {
+	w := chartWorkspace(t)
+	for day := 1; day <= 9; day++ {
+		w.write(fmt.Sprintf("clicks/dt=2026-03-%02d/a.json", day), `{"id": 1}`)
+	}
+	w.write("mine.yaml", localLake)
+	job := render(w, "--set=image=image", "--set-file=config=mine.yaml",
+		"--set=backfill.from=2026-03-02,backfill.to=2026-03-08,backfill.shards=9,backfill.pipelines={raw.clicks}")["Job"][0]
+	var total, most int64
+	for index := range job.Spec.Completions { // more than there are days
+		line := strings.ReplaceAll(strings.Join(job.args(), " "), "$(JOB_COMPLETION_INDEX)", strconv.Itoa(index))
+		written := w.results(0, strings.Fields(line)...)[0].Written
+		total, most = total+written, max(most, written)
+	}
+	if total != 7 || most == 7 {
+		t.Errorf("the shards wrote %d rows, and one of them %d; want 7 between them", total, most)
+	}
+}
+
+func TestChartRefusals(t *testing.T) {
+	w := chartWorkspace(t)
+	for setting, want := range map[string]string{
+		"image=":                   "image is required",
+		"config=":                  "config is required",
+		"groups.files.replica=2":   "replica",
+		"groups.more.replicas=1":   "names no pipelines",
+		"prometheus.address=":      "needs prometheus.address",
+		"backfill.from=2026-03-01": "a backfill needs",
+	} {
+		out := w.tool(1, "helm", "template", "./helm", "--values=helm/example.yaml", "--set="+setting)
+		if !strings.Contains(out.Stderr, want) {
+			t.Errorf("with %s, want %q in %s", setting, want, out)
+		}
+	}
+}
