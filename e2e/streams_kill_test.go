@@ -76,10 +76,10 @@ func (o *ordeal) hook(ctx context.Context, call bqtest.Call) error {
 			o.orphaned.Add(1)
 			return ctx.Err()
 		}
-	case call.Method == "FlushRows" && o.oneIn(40):
+	case call.Method == "FlushRows" && o.oneIn(12):
 		o.lostFlushes.Add(1)
 		return bqtest.ErrLoseAnswer
-	case call.Method == "AppendRows" && o.oneIn(40):
+	case call.Method == "AppendRows" && o.oneIn(12):
 		o.lostAppends.Add(1)
 		return bqtest.ErrLoseAnswer
 	}

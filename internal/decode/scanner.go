@@ -3,7 +3,6 @@ package decode
 import (
 	"bytes"
 	"fmt"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/bqferry/bqferry/internal/row"
@@ -132,28 +131,14 @@ func (s *scanner) string(i int) (text []byte, next int) {
 }
 
 func (s *scanner) escapedString(i int) (text []byte, next int) {
-	text = s.text[:0]
-	for {
-		plain := row.PlainPrefix(s.data[i:])
-		text, i = append(text, s.data[i:i+plain]...), i+plain
-		switch s.at(i) {
-		case '"':
-			s.text = text
-			return text, i + 1
-		case '\\':
-		default:
-			return nil, s.fail(i, "a closing quote")
-		}
-		r, n := row.Unescape(s.data[i:])
-		switch {
-		case n == 0:
-			return nil, s.fail(i+1, "a valid escape")
-		case utf16.IsSurrogate(r):
-			text, s.unpaired = append(text, s.data[i:i+n]...), true
-		default:
-			text = utf8.AppendRune(text, r)
-		}
-		i += n
+	var n int
+	switch s.text, n, s.unpaired = row.UnescapeJSON(s.text, s.data[i:]); s.at(i + n) {
+	case '"':
+		return s.text, i + n + 1
+	case '\\':
+		return nil, s.fail(i+n+1, "a valid escape")
+	default:
+		return nil, s.fail(i+n, "a closing quote")
 	}
 }
 

@@ -62,6 +62,9 @@ func (s *Shape) Field(key []byte) *Shape {
 	if s == nil {
 		return nil
 	}
+	if child := s.byKey[string(key)]; child != nil {
+		return child
+	}
 	var buf [128]byte
 	folded := appendFolded(buf[:0], key)
 	if child := s.byKey[string(folded)]; child != nil {

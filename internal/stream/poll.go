@@ -17,7 +17,7 @@ import (
 
 const (
 	// recordOverhead is roughly the memory of a message beyond its bytes.
-	recordOverhead = 256
+	recordOverhead = 200
 	// pollInterval is how soon a poll notices a stop or a rebalance.
 	pollInterval = 100 * time.Millisecond
 	// lookInterval is how often a run with nothing to read looks at what it is waiting for.
@@ -25,7 +25,7 @@ const (
 )
 
 // roundBytes bounds a round. Two are in memory at a time, each with its messages and its rows.
-func roundBytes() int { return min(max(runtime.GOMAXPROCS(0), 2)*10<<20, 40<<20) }
+func roundBytes() int { return min(max(runtime.GOMAXPROCS(0), 2)*8<<20, 32<<20) }
 
 // round is the messages that are decoded together, and then appended together.
 type round struct {
