@@ -226,6 +226,22 @@ func TestStagedRowsOfSeveralSchemas(t *testing.T) {
 	gives(t, w, "FROM raw.t ORDER BY id", `{"id":"1","s":null}`, `{"id":"1","s":null}`, `{"id":"1.5","s":"x"}`)
 }
 
+func TestAStrangersNumbersAreNotRounded(t *testing.T) {
+	w := fresh(t)
+	ensure(t, w, warehouse.Spec{Name: "raw.t"}, `[{"name": "n", "type": "NUMERIC"}]`)
+	for number, fits := range map[string]bool{
+		"12345678901234.5": true, `"12345678901234567890.123456789"`: true, "1e3": true,
+		"12345678901234567890.123456789": false, "0.0000000001": false, `"0.0000000001"`: false,
+	} {
+		file := stage(t, filepath.Join(t.TempDir(), "part"), []byte(`{"n":`+number+"}\n{}\n"))
+		_, err := w.Run(t.Context(), warehouse.Job{ID: number, Table: "raw.t", Format: warehouse.NDJSON, Files: []string{file}})
+		if (err == nil) != fits || !fits && !strings.Contains(err.Error(), "the column n") {
+			t.Errorf("%s: %v", number, err)
+		}
+	}
+	gives(t, w, "SELECT list(n ORDER BY n) AS l FROM raw.t WHERE n > 0", `{"l":["1000","12345678901234.5","12345678901234567890.123456789"]}`)
+}
+
 func TestJobsThatShareAStatementKeepTheirOwnOutcomes(t *testing.T) {
 	w := fresh(t)
 	f := w.(handle).file

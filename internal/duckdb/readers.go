@@ -96,7 +96,7 @@ func asText(t *duckType, c row.Column) string {
 			t = t.element
 		}
 		return asText(t, c) + "[]"
-	case c.Type == row.JSON:
+	case c.Type == row.JSON, (c.Type == row.Numeric || c.Type == row.BigNumeric) && (t.name == "DOUBLE" || t.name == "JSON"):
 		return "JSON"
 	case t.name == "STRUCT":
 		return structOf(len(t.fields), func(i int) (string, string) {

@@ -98,8 +98,8 @@ func (a *attempt) look(ctx context.Context) (err error) {
 	}
 	err = a.choose()
 	if _, unchanged := errors.AsType[*pass](err); !ready && (!unchanged || len(a.snap.data) == 0) {
-		return waiting("%s is still being written: no %s is as new as its files, and they will have been quiet for %s in %s",
-			a.where(), successFile, a.QuietPeriod, quietIn.Round(time.Second))
+		return waiting("%s may still be being written; it is ready once it has a new %s, or in %s if nothing changes",
+			a.where(), successFile, quietIn.Round(time.Second))
 	}
 	return err
 }
@@ -303,53 +303,6 @@ func (a *attempt) create(ctx context.Context) error {
 	_, err := a.grow(ctx, a.wanted(a.files), a.check)
 	return err
 }
-
-// present counts the rows that the partition has, where that matters.
-func (a *attempt) present(ctx context.Context) (int64, error) {
-	table, ledger := a.state()
-	if ledger == nil || a.Mode == modeAppend && (!a.adopted || a.head.N > 0) {
-		return 0, nil
-	}
-	return a.count(ctx, table, a.unit.id)
-}
-
-func (r *run) count(ctx context.Context, table warehouse.Table, partition string) (int64, error) {
-	within, err := table.InPartition(r.w, partition)
-	if err != nil {
-		return 0, err
-	}
-	result, err := warehouse.QueryRow(ctx, r.w, fmt.Sprintf("SELECT COUNT(*) AS n FROM %s WHERE %s", r.w.QuoteTable(table.Name), within))
-	if err != nil {
-		return 0, fmt.Errorf("count the rows of %s: %w", table.Name, err)
-	}
-	return result.Int(0), nil
-}
-
-// mayWrite guards the rows that a partition has: they are replaced only if this source wrote them,
-// and not appended to if they may be these very files. held means that they are taken to be.
-func (a *attempt) mayWrite(present, rows int64) (held bool, _ error) {
-	// In an adopted table, as many rows as the files have are taken to be theirs.
-	alike := a.adopted && len(a.head.Loaded.Files) == 0 && present == rows
-	place := a.Table
-	if a.unit.id != "" {
-		place = "partition " + a.unit.id + " of " + a.Table
-	}
-	ours := a.ours(a.head.Loaded)
-	switch {
-	case present == 0 || a.Mode == modeReplace:
-		return false, nil
-	case a.Mode == modeAppend && !alike && !a.req.Force:
-		return false, fmt.Errorf("%s had %d rows when it was adopted, and %s has %d, so there is no telling which files it holds; "+
-			"use `mode: replace` to load it anew, or --force to append them all", place, present, a.where(), rows)
-	case a.Mode == modeAppend:
-		return alike, nil
-	case !alike && (present > rowsOf(ours) || len(ours) < len(a.head.Loaded.Files)):
-		return false, fmt.Errorf("%s has rows that did not come from %s; %s", place, a.source.URL(""), chooseMode)
-	}
-	return false, nil
-}
-
-const chooseMode = "say what becomes of them: `mode: replace` (--mode replace) deletes them, and `mode: append` keeps them"
 
 func (a *attempt) planOf(job warehouse.Job, rows, retired int64) *ledger.Plan[loaded] {
 	plan := &ledger.Plan[loaded]{Job: job, Rows: rows, Counts: pipeline.Counts{Retired: retired}}

@@ -5,6 +5,7 @@ package hive
 import (
 	"bytes"
 	"compress/gzip"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,6 +13,9 @@ import (
 	"testing"
 
 	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/parquet"
+	parquetfile "github.com/apache/arrow-go/v18/parquet/file"
+	"github.com/apache/arrow-go/v18/parquet/schema"
 	"github.com/linkedin/goavro/v2"
 
 	"github.com/bqferry/bqferry/internal/bqtest"
@@ -89,7 +93,8 @@ func TestDataOutsideAnyPartitionIsNeverPassedOverInSilence(t *testing.T) {
 		w.write(w.day(1)+"_$folder$", []byte("x"))
 		w.put("dt=latest/a.parquet", 2)
 		w.put("dt=2022-02-30/a.parquet", 3)
-		w.tick(wasLoaded, "dt=latest is in no partition", "dt=2022-02-30 is not in the calendar")
+		w.put("backup/"+w.day(1)+"/a.parquet", 1)
+		w.tick(wasLoaded, "backup is in no partition", "dt=latest is in no partition", "dt=2022-02-30 is not in the calendar")
 		w.load(failed, "dt=latest")
 		w.has(1)
 		w.config.PartitionField = []string{"date"}
@@ -141,6 +146,23 @@ func TestParquetValuesArriveOrAreNamed(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestINT96ReachesTheYear9999(t *testing.T) {
+	on(t, everywhere, func(w *world) {
+		var file bytes.Buffer
+		root := schema.MustGroup(schema.NewGroupNode("spark", parquet.Repetitions.Required, schema.FieldList{schema.NewInt96Node("id", parquet.Repetitions.Required, -1)}, -1))
+		out := parquetfile.NewParquetWriter(&file, root)
+		group := out.AppendRowGroup()
+		column, err := group.NextColumn()
+		w.ok(err)
+		const julianDay = 5373484 // 9999-12-31
+		_, err = column.(*parquetfile.Int96ColumnChunkWriter).WriteBatch([]parquet.Int96{parquet.NewInt96([3]uint32{1000, 0, julianDay})}, nil, nil)
+		w.ok(errors.Join(err, column.Close(), group.Close(), out.Close()))
+		w.write("a.parquet", file.Bytes())
+		w.load(wasLoaded)
+		w.selects("id", `{"id":"9999-12-31T00:00:00.000001Z"}`)
+	})
 }
 
 func gzipped(text string) []byte {

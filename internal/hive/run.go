@@ -1,6 +1,7 @@
 package hive
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -219,16 +220,17 @@ func (a *attempt) settle(ctx context.Context, rep *report) (err error) {
 			*a = attempt{run: a.run, unit: a.unit, head: head}
 			plan, err := a.plan(ctx, stage)
 			planErr = err
+			if _, passed := errors.AsType[*pass](err); passed && len(a.origins) == 0 {
+				return nil, nil // with nothing staged, which saves the ledger a request
+			}
 			return plan, err
 		})
+		err = cmp.Or(err, planErr)
 		for _, plan := range synced.Landed {
 			rep.add(plan)
 			a.env.Observer.Landed(plan.Counts, rep.Time)
 		}
 		if _, passed := errors.AsType[*pass](err); passed || planErr == nil {
-			if len(synced.Landed) == 0 && err == nil {
-				rep.Rows = rowsOf(synced.Head.Loaded.Files)
-			}
 			return err
 		}
 		// What went wrong may be another process's doing, if it has moved the ledger on: its rows look

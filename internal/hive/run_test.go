@@ -114,7 +114,7 @@ func TestAHalfWrittenPartitionWaits(t *testing.T) {
 		w.config.QuietPeriod = new(pipeline.Duration(2 * time.Hour))
 		w.write(w.day(1)+"/_SUCCESS", nil)
 		w.put(w.day(1)+"/a.parquet", 1)
-		w.tick(waits, "still being written")
+		w.tick(waits, "being written")
 		w.hasNoTable()
 		w.write(w.day(1)+"/_SUCCESS", nil)
 		w.tick(wasLoaded)

@@ -272,9 +272,25 @@ func (w *walk) visit(ctx context.Context, p place) (below []place, _ error) {
 		}
 	}
 	for _, f := range l.folders {
-		below = append(below, place{f, p.success})
+		if w.inLayout(f) {
+			below = append(below, place{f, p.success})
+		} else {
+			w.addStray(f, "the other partitions are in folders like "+path.Dir(w.sample.Key), at != span{})
+		}
 	}
 	return below, err
+}
+
+// inLayout reports whether a folder is named as the sample's is at that depth. One that is not, such
+// as backup/ beside dt=.../, may hold the same rows again.
+func (s *source) inLayout(folder string) bool {
+	sample, depth := strings.Split(path.Dir(s.sample.Key), "/"), strings.Count(folder, "/")
+	if depth >= len(sample) {
+		return false
+	}
+	want, _, wantKey := strings.Cut(sample[depth], "=")
+	name, _, isKey := strings.Cut(path.Base(folder), "=")
+	return isKey == wantKey && strings.EqualFold(name, want)
 }
 
 // within reports whether keys have all of a partition's time.
@@ -331,7 +347,7 @@ func (s *source) foldersNow(ctx context.Context, u *unit) ([]string, error) {
 			if err != nil {
 				return nil, err
 			}
-			next = append(next, slices.DeleteFunc(folders, func(f string) bool { return hidden(path.Base(f), true) })...)
+			next = append(next, slices.DeleteFunc(folders, func(f string) bool { return hidden(path.Base(f), true) || !s.inLayout(f) })...)
 		}
 		level = next
 	}

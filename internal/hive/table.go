@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/ledger"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/row"
@@ -82,43 +81,6 @@ func (r *run) use(table warehouse.Table) error {
 	}
 	r.table, r.ledger = table, ledger.New[loaded](r.root, r.env, table)
 	return nil
-}
-
-// adoptedNote marks the ledger of a table that had rows before it.
-const adoptedNote = "adopted"
-
-// claim stops at a table that has rows and no ledger, unless the operator has said what to do.
-func (r *run) claim(ctx context.Context) error {
-	table, l := r.state()
-	if l == nil {
-		return nil
-	}
-	if err := l.Note(ctx, adoptedNote, &r.adopted); !errors.Is(err, bucket.ErrNotFound) {
-		return err
-	}
-	if known, err := l.Exists(ctx); known || err != nil {
-		return err
-	}
-	rows, err := r.count(ctx, table, "")
-	if rows == 0 || err != nil {
-		return err
-	}
-	if known, err := l.Exists(ctx); known || err != nil { // another process has begun since; its entries come before its rows
-		return err
-	}
-	switch {
-	case r.req.Adopt || r.Mode == modeReplace:
-	case r.Mode == modeAppend:
-		return fmt.Errorf("%s has %d rows that there is no record of in %s, so appending could load them twice; "+
-			"if it was created again with its rows, or is from before bqferry, run once with --adopt", r.Table, rows, r.root.URL(""))
-	default:
-		return fmt.Errorf("%s has %d rows that there is no record of in %s. If it was created again with this source's rows, "+
-			"run once with --adopt. Otherwise %s", r.Table, rows, r.root.URL(""), chooseMode)
-	}
-	if r.adopted = true; r.req.DryRun {
-		return nil
-	}
-	return l.PutNote(ctx, adoptedNote, true, "")
 }
 
 // imagine is a fitter that changes nothing: it returns the table as grow would leave it.

@@ -145,6 +145,28 @@ func TestWhatADeadRunLeftIsRemovedOnceItsUnitLoads(t *testing.T) {
 	})
 }
 
+func TestThePoolBoundsJobsAcrossPipelines(t *testing.T) {
+	on(t, []string{onLoad, onDTS}, func(w *world) {
+		w.env.Jobs, w.config.AdHoc = semaphore.NewWeighted(2), true
+		for n := 1; n <= 3; n++ {
+			w.put(w.day(n)+"/a.parquet", n)
+		}
+		var runs sync.WaitGroup
+		for i := range 3 {
+			w.config.Table = fmt.Sprint(table, i)
+			p := w.pipeline()
+			runs.Go(func() {
+				if result := p.Run(w.Context(), pipeline.Request{}); result.Written != 3 {
+					w.Errorf("%+v", result)
+				}
+			})
+		}
+		if runs.Wait(); w.server.Pool().Peak > 2 {
+			w.Fatalf("%+v", w.server.Pool())
+		}
+	})
+}
+
 func TestQuotaErrorsAreWaitedOut(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []string{onLoad, onDTS} {
