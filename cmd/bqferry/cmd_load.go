@@ -62,6 +62,9 @@ are used. Afterwards the other commands know the pipeline as TABLE.
   bqferry load kafka://localhost:9092/orders raw.orders
   bqferry load s3://lake/mart/daily_sales mart.daily_sales --warehouse bigquery://acme --bucket gs://acme-bqferry`,
 		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 2 && (slices.Contains(args, "false") || slices.Contains(args, "true")) {
+				return usagef("join true or false to its flag with =, as in --evolve=false")
+			}
 			if len(args) != 2 {
 				return usagef("load takes one SOURCE and one TABLE, as in `bqferry load events.ndjson raw.events`; for several files, give their folder")
 			}

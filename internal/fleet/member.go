@@ -47,7 +47,7 @@ type Member struct {
 func newMember(entry Entry, options Options) (*Member, error) {
 	stateName := entry.Name
 	if entry.AdHoc {
-		stateName, options.Webhook = "load "+stateName, nil
+		stateName, options.Webhook = "load "+string(entry.Kind)+" "+stateName, nil
 	}
 	m := &Member{
 		state: options.State.Handle(stateName), webhook: options.Webhook, flushInterval: entry.FlushInterval,

@@ -192,6 +192,11 @@ func TestPageWorksByKeyboardAndShowsMarkupAsText(t *testing.T) {
 	b.awaitText("2026-03-02 to 2026-03-03")
 	b.await("!document.querySelector('.pill.queued, .pill.running')")
 
+	b.await("window.confirm = () => true")
+	b.tabTo("[data-action=dismiss]")
+	b.press(kb.Enter)
+	b.awaitText("1 dismissed.")
+
 	b.tabTo("button.cell")
 	b.press(kb.ArrowRight)
 	b.awaitText("now · failed · " + markup)
