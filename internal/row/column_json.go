@@ -41,7 +41,7 @@ func (c Column) MarshalJSON() ([]byte, error) {
 func (c *Column) UnmarshalJSON(data []byte) error {
 	var in struct {
 		Name, Type, Mode, Description string
-		Precision, Scale, MaxLength   json.Number
+		Precision, Scale, MaxLength   any // a number, or its text
 		RangeElementType              struct{ Type string }
 		Fields                        []Column
 	}
@@ -65,7 +65,7 @@ func (c *Column) UnmarshalJSON(data []byte) error {
 		c.Element, elementErr = ParseType(in.RangeElementType.Type)
 	}
 	err := cmp.Or(typeErr, elementErr, c.setMode(in.Mode),
-		setBound(&c.Precision, in.Precision), setBound(&c.Scale, in.Scale), setBound(&c.MaxLength, in.MaxLength))
+		setBound(&c.Precision, "precision", in.Precision), setBound(&c.Scale, "scale", in.Scale), setBound(&c.MaxLength, "maxLength", in.MaxLength))
 	if err != nil {
 		return fmt.Errorf("column %q: %w", c.Name, err)
 	}
@@ -85,11 +85,15 @@ func (c *Column) setMode(name string) error {
 	return nil
 }
 
-func setBound(to *int, n json.Number) (err error) {
-	if n != "" {
-		*to, err = strconv.Atoi(string(n))
+func setBound(to *int, name string, value any) error {
+	if value == nil {
+		return nil
 	}
-	return err
+	n, err := strconv.ParseFloat(fmt.Sprint(value), 64)
+	if *to = int(n); err != nil || n < 0 || n != float64(*to) {
+		return fmt.Errorf("%s is %v, which is not a whole number", name, value)
+	}
+	return nil
 }
 
 // ParseSchemaFile reads a BigQuery JSON schema: a list of columns, an object with "fields", or

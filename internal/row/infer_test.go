@@ -171,11 +171,12 @@ func TestSchemaFiles(t *testing.T) {
 		}
 	}
 	for file, want := range map[string]string{
-		"[\n{\"name\":\"a\",}]":                                   "line 2",
-		`[{"name":"a","type":"TEXT"}]`:                            `"TEXT" is not a BigQuery type`,
-		`[{"name":"a","type":"RECORD"}]`:                          `needs "fields"`,
-		`[{"name":"a","type":"BOOL"},{"name":"A","type":"BOOL"}]`: "appears twice",
-		`{"type":"object"}`:                                       "no columns",
+		"[\n{\"name\":\"a\",}]":                                          "line 2",
+		`[{"name":"a","type":"TEXT"}]`:                                   `"TEXT" is not a BigQuery type`,
+		`[{"name":"a","type":"RECORD"}]`:                                 `needs "fields"`,
+		`[{"name":"a","type":"BOOL"},{"name":"A","type":"BOOL"}]`:        "appears twice",
+		`[{"name":"a","type":"NUMERIC","precision":10.0,"scale":"n/a"}]`: "scale is n/a",
+		`{"type":"object"}`:                                              "no columns",
 	} {
 		if _, err := row.ParseSchemaFile([]byte(file)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", file, err, want)

@@ -47,7 +47,10 @@ func (c *cluster) newClient(more ...kgo.Opt) (*kgo.Client, error) {
 	versions := kversion.Stable()
 	versions.SetMaxKeyVersion(kmsg.ApiVersions.Int16(), 2)
 	versions.SetMaxKeyVersion(kmsg.ListOffsets.Int16(), 3)
-	base := []kgo.Opt{kgo.SeedBrokers(c.cfg.Brokers...), kgo.ClientID("bqferry"), kgo.DisableClientMetrics(), kgo.MaxVersions(versions)}
+	base := []kgo.Opt{
+		kgo.SeedBrokers(c.cfg.Brokers...), kgo.ClientID("bqferry"), kgo.DisableClientMetrics(), kgo.MaxVersions(versions),
+		kgo.MaxDecompressBatchBytes(maxBatch),
+	}
 	return kgo.NewClient(slices.Concat(base, c.session.Options(), more)...)
 }
 

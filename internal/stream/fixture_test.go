@@ -81,8 +81,8 @@ func onBoth(t *testing.T, partitions int32, test func(f *fixture)) {
 }
 
 func (f *fixture) client(more ...kgo.Opt) *kgo.Client {
-	client, err := kgo.NewClient(append(more, kgo.SeedBrokers(f.kafka.ListenAddrs()...), kgo.DefaultProduceTopic("t"),
-		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(32<<20), kgo.MetadataMinAge(10*time.Millisecond))...)
+	client, err := kgo.NewClient(append([]kgo.Opt{kgo.SeedBrokers(f.kafka.ListenAddrs()...), kgo.DefaultProduceTopic("t"),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(32 << 20), kgo.MetadataMinAge(10 * time.Millisecond)}, more...)...)
 	must(f, err)
 	f.Cleanup(client.Close)
 	return client

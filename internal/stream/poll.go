@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"slices"
 	"sort"
@@ -33,6 +34,8 @@ type round struct {
 	// commit ends the batch with this round. A rebalance that is waiting and the last round,
 	// of a stop or of a run that has read its own partitions to their ends, both imply it.
 	commit, rebalance, last bool
+	// failure is why no more can be read. What came before it is published first.
+	failure error
 }
 
 // work is one partition's share of a round.
@@ -67,9 +70,13 @@ func (p *poller) gather() (*round, error) {
 		ctx, cancel := context.WithTimeout(p.ctx, min(pollInterval, interval))
 		fetches := p.client.PollFetches(ctx)
 		cancel()
-		if err := p.take(fetches); err != nil {
-			return nil, err
+		if r.failure = p.take(fetches); p.ctx.Err() != nil {
+			return nil, context.Cause(p.ctx)
+		} else if r.failure != nil {
+			r.commit, r.last = true, true
+			break
 		}
+		p.sizer.adjust(p.client)
 		now := time.Now()
 		if !fetches.Empty() {
 			if p.busy = now; p.due.IsZero() {
@@ -92,17 +99,11 @@ func (p *poller) gather() (*round, error) {
 }
 
 func (p *poller) take(fetches kgo.Fetches) error {
-	if p.ctx.Err() != nil {
-		return context.Cause(p.ctx)
-	}
 	for _, fetch := range fetches {
 		for _, topic := range fetch.Topics {
 			for _, fetched := range topic.Partitions {
 				id := partitionID{topic.Topic, fetched.Partition}
-				if err := p.fetchError(id, fetched.Err); err != nil {
-					return err
-				}
-				if err := p.add(id, fetched.Records); err != nil {
+				if err := cmp.Or(p.add(id, fetched.Records), p.fetchError(id, fetched.Err)); err != nil {
 					return err
 				}
 			}
@@ -115,6 +116,11 @@ func (p *poller) fetchError(id partitionID, err error) error {
 	if loss, ok := errors.AsType[*kgo.ErrDataLoss](err); ok {
 		return warehouse.Refusef("%s: Kafka has lost messages from offset %d on that were read already; %s",
 			id, loss.ResetTo, p.resetAdvice("OFFSET"))
+	}
+	if batch, ok := errors.AsType[*kgo.ErrDecompressTooLarge](err); ok {
+		return warehouse.Refusef("%s: the batch of offsets %d to %d is over %d MiB once decompressed, which is the limit. To leave it out, %s",
+			id, batch.Offset, batch.NextOffset-1, maxBatch>>20,
+			p.resetAdvice(fmt.Sprintf("%d --topic %s --partition %d", batch.NextOffset, id.topic, id.number)))
 	}
 	switch {
 	case errors.Is(err, context.DeadlineExceeded) && id.topic == "":

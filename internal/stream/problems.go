@@ -175,7 +175,7 @@ func (p *Pipeline) fix(problem pipeline.Problem, table warehouse.Table) string {
 	retry := fmt.Sprintf(", then run `bqferry errors retry %s`", p.quotedName())
 	f := row.NewSchema(table.Columns, row.Rules{}).At(problem.Field)
 	switch cause := problem.Cause; {
-	case !problem.Dead && cause == row.NewField:
+	case !problem.Dead && (cause == row.NewField || f == nil):
 		return "the values are in _rescued; for later messages, add the column or let the table evolve"
 	case !problem.Dead && problem.Field == row.KafkaTimestampColumn:
 		return "the timestamps are too far from today for a partition, and are in _rescued; have the producer set them"
@@ -207,19 +207,19 @@ func (p *Pipeline) Dismiss(ctx context.Context, period pipeline.Period) (count i
 		return 0, err
 	}
 	type place struct{ table, topic string }
-	tables, found := make(map[string]warehouse.Table), make(map[place][]position)
+	tables, found := make(map[string]warehouse.Table), make(map[place]dismissals)
 	err = p.eachAside(ctx, period, func(a aside) {
 		at := place{a.table.Name, a.topic}
-		tables[at.table], found[at] = a.table, append(found[at], a.position)
+		tables[at.table], found[at] = a.table, found[at].with(a.position)
 		count++
 	})
 	if err != nil {
 		return 0, err
 	}
-	for at, positions := range found {
+	for at, more := range found {
 		_, err := ledger.New[dismissals](root, p.env, tables[at.table]).Sync(ctx, dismissalUnit(at.topic),
 			func(_ context.Context, head ledger.Head[dismissals], _ *bucket.Bucket) (*ledger.Plan[dismissals], error) {
-				return &ledger.Plan[dismissals]{Loaded: slices.Concat(head.Loaded, cover(positions))}, nil
+				return &ledger.Plan[dismissals]{Loaded: slices.Concat(head.Loaded, more)}, nil
 			})
 		if err != nil {
 			return 0, fmt.Errorf("record what is dismissed in %s: %w", at.table, err)
@@ -228,14 +228,12 @@ func (p *Pipeline) Dismiss(ctx context.Context, period pipeline.Period) (count i
 	return count, nil
 }
 
-// cover returns, for each partition, the offsets from the first of positions to the last.
-func cover(positions []position) (d dismissals) {
-	for _, at := range positions {
-		if i := slices.IndexFunc(d, func(s dismissal) bool { return s.Partition == at.partition }); i < 0 {
-			d = append(d, dismissal{at.partition, at.offset, at.offset})
-		} else {
-			d[i].First, d[i].Last = min(d[i].First, at.offset), max(d[i].Last, at.offset)
-		}
+// with widens the partition's one stretch of offsets to take in a position.
+func (d dismissals) with(at position) dismissals {
+	i := slices.IndexFunc(d, func(s dismissal) bool { return s.Partition == at.partition })
+	if i < 0 {
+		return append(d, dismissal{at.partition, at.offset, at.offset})
 	}
+	d[i].First, d[i].Last = min(d[i].First, at.offset), max(d[i].Last, at.offset)
 	return d
 }

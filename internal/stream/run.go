@@ -20,8 +20,8 @@ type run struct {
 	// unstarted are the partitions that there were when the group was seen with no offsets at all.
 	// `start` applies to those alone: a partition that is added later is read from its beginning.
 	unstarted map[partitionID]bool
-	// failing is true from a term's failure until a later one makes progress.
-	failing atomic.Bool
+	// failing is true from a term's failure, and stalled from a long wait, until there is progress.
+	failing, stalled atomic.Bool
 
 	mu      sync.Mutex
 	counts  pipeline.Counts
@@ -98,7 +98,7 @@ func (r *run) landed(t tally) {
 
 // working notes that a term has got as far as it can.
 func (r *run) working() {
-	if r.failing.Swap(false) {
+	if failed, stalled := r.failing.Swap(false), r.stalled.Swap(false); failed || stalled {
 		r.env.Log.Info("working again")
 		r.env.Observer.Retrying(nil)
 	}

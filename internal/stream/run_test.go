@@ -201,6 +201,17 @@ func TestLargeMessages(t *testing.T) {
 	})
 }
 
+func TestACompressionBombIsRefusedByItsOffsets(t *testing.T) {
+	t.Parallel()
+	f := onDuckDB(t, 1)
+	f.producer = f.client(kgo.ProducerBatchCompression(kgo.ZstdCompression()), kgo.ProducerBatchMaxBytes(2*maxBatch), kgo.BrokerMaxWriteBytes(4*maxBatch))
+	f.produce(`{"id":0}`, strings.Repeat(" ", maxBatch+1), `{"id":1}`)
+	f.run("failed", "offsets 1 to 1 is over 128 MiB", "--to 2 --topic t --partition 0")
+	f.reset("2")
+	f.run("written=1")
+	f.hasEachOnce(2)
+}
+
 func TestRowsThatBigQueryRefuses(t *testing.T) {
 	t.Parallel()
 	f := onBigQuery(t, 1, bqtest.Options{MaxRequestBytes: 8 << 10})

@@ -23,8 +23,6 @@ const (
 	// rebalanceSessions is how many session timeouts a rebalance waits for a member's batch. The
 	// default's two minutes outlast BigQuery's usual delay in accepting a new column.
 	rebalanceSessions = 8
-	// fetchBytes is what all brokers together are asked for at a time.
-	fetchBytes = 4 << 20
 	// defaultWriteStreams is the automatic number of appends in flight.
 	defaultWriteStreams = 64
 )
@@ -39,6 +37,8 @@ type term struct {
 	ctx     context.Context
 	fail    context.CancelCauseFunc
 	client  *kgo.Client
+	sizer   *fetchSizer
+	began   time.Time
 	tables  *tables
 	decoder *decoder
 	appends *semaphore.Weighted
@@ -67,7 +67,7 @@ func (r *run) term(stop context.Context) error {
 		}
 	})()
 	t := &term{
-		run: r, ctx: ctx, fail: fail, tables: newTables(r, false), partitions: make(map[partitionID]*partition),
+		run: r, ctx: ctx, fail: fail, began: time.Now(), tables: newTables(r, false), partitions: make(map[partitionID]*partition),
 		appends: semaphore.NewWeighted(int64(cmp.Or(r.cfg.WriteStreams, defaultWriteStreams))),
 	}
 	t.decoder = newDecoder(t.tables)
@@ -85,10 +85,11 @@ func (r *run) term(stop context.Context) error {
 	if done, err := t.finished(stop, extents); done || err != nil {
 		return err
 	}
+	t.sizer = newFetchSizer(extents)
 	connected, disconnect := context.WithCancel(context.WithoutCancel(stop))
 	defer disconnect()
 	t.mu.Lock() // the client's callbacks may start before it is returned
-	t.client, err = r.kafka.newClient(append(t.options(extents), kgo.WithContext(connected))...)
+	t.client, err = r.kafka.newClient(append(slices.Concat(t.options(), t.sizer.options()), kgo.WithContext(connected))...)
 	t.mu.Unlock()
 	if err != nil {
 		return err
@@ -103,11 +104,7 @@ func (r *run) term(stop context.Context) error {
 	return err
 }
 
-func (t *term) options(extents []extent) []kgo.Opt {
-	leaders := make(map[int32]bool)
-	for _, e := range extents {
-		leaders[e.leader] = true
-	}
+func (t *term) options() []kgo.Opt {
 	session := time.Duration(t.cfg.SessionTimeout)
 	options := []kgo.Opt{
 		kgo.ConsumerGroup(t.kafka.group), kgo.Balancers(kgo.CooperativeStickyBalancer()), kgo.DisableAutoCommit(),
@@ -115,10 +112,6 @@ func (t *term) options(extents []extent) []kgo.Opt {
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
 		// Transaction markers have offsets too, and a partition is only caught up once past them.
 		kgo.KeepControlRecords(),
-		// The client holds one fetch from each broker, uncompressed. Partitions get equal shares of it,
-		// since each has one append in flight: a round from a few of them would take longer to write.
-		kgo.FetchMaxBytes(int32(max(fetchBytes/max(len(leaders), 1), 512<<10))),
-		kgo.FetchMaxPartitionBytes(int32(max(fetchBytes/max(len(extents), 1), 256<<10))),
 		kgo.FetchMaxWait(500 * time.Millisecond), kgo.MetadataMaxAge(time.Minute), kgo.MetadataMinAge(time.Second),
 
 		kgo.BlockRebalanceOnPoll(),
@@ -197,6 +190,8 @@ func (t *term) ended(stop context.Context, r *round) (bool, error) {
 		return false, nil
 	case stop.Err() != nil:
 		return true, errStopped
+	case r.failure != nil:
+		return true, r.failure
 	}
 	extents, err := t.kafka.survey(stop)
 	if err != nil {

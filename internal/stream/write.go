@@ -3,6 +3,7 @@ package stream
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -13,13 +14,20 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// idleLane is how long an unused stream keeps its connection.
-const idleLane = time.Hour
+const (
+	// idleLane is how long an unused stream keeps its connection.
+	idleLane = time.Hour
+	// stallInterval is how long a round may take before that counts as a failure.
+	stallInterval = time.Minute
+	// provenIdle is how long a term with nothing to write must last to count as working.
+	provenIdle = 10 * time.Second
+)
 
 // write appends a round, which is step 2, and publishes the batch if the round ends it.
 func (t *term) write(r *round) error {
 	t.writing.Lock()
 	defer t.writing.Unlock()
+	defer t.watchStall()()
 	var used []*part
 	for _, w := range r.works {
 		for _, s := range w.spans {
@@ -46,10 +54,28 @@ func (t *term) write(r *round) error {
 	for _, p := range owned {
 		p.closeLanes(time.Now().Add(-idleLane))
 	}
-	if len(owned) > 0 {
+	if r.failure == nil && (len(r.works) > 0 || time.Since(t.began) > provenIdle) {
 		t.working()
 	}
 	return nil
+}
+
+// watchStall reports each stallInterval as a failed attempt, until it is stopped. An append waits
+// out an outage by itself, which would otherwise look like health.
+func (t *term) watchStall() (stop func()) {
+	ctx, stop := context.WithCancel(t.ctx)
+	go func() {
+		for waited := stallInterval; ; waited += stallInterval {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(stallInterval):
+				t.stalled.Store(true)
+				t.env.Observer.Retrying(fmt.Errorf("the warehouse has not taken a batch for %s; the log says why", waited))
+			}
+		}
+	}()
+	return stop
 }
 
 func (t *term) appendRound(works []*work) error {

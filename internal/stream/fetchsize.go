@@ -1,0 +1,54 @@
+package stream
+
+import (
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+const (
+	// fetchMemory is what the fetches from all brokers together should take once decompressed.
+	fetchMemory = 6 << 20
+	// maxBatch bounds one of a producer's batches once decompressed, which no fetch size can.
+	maxBatch = 128 << 20
+)
+
+// fetchSizer keeps a client's fetches within fetchMemory. Kafka bounds a fetch by its compressed
+// bytes, and messages that are tiny or compress well take many times that in memory.
+type fetchSizer struct {
+	brokers, partitions int
+	wire, memory        atomic.Int64 // of the batches since the last adjustment
+}
+
+func newFetchSizer(extents []extent) *fetchSizer {
+	leaders := make(map[int32]bool)
+	for _, e := range extents {
+		leaders[e.leader] = true
+	}
+	return &fetchSizer{brokers: max(len(leaders), 1), partitions: max(len(extents), 1)}
+}
+
+// options starts on the assumption that messages compress very well.
+func (s *fetchSizer) options() []kgo.Opt {
+	broker, partition := s.limits(fetchMemory / 32)
+	return []kgo.Opt{kgo.FetchMaxBytes(broker), kgo.FetchMaxPartitionBytes(partition), kgo.WithHooks(s)}
+}
+
+// limits shares out bytes. Partitions get equal shares, since each has one append in flight: a
+// round from only a few of them would take longer to write.
+func (s *fetchSizer) limits(bytes int) (broker, partition int32) {
+	broker = int32(max(bytes/s.brokers, bytes/8, 16<<10))
+	return broker, min(int32(max(bytes/s.partitions, bytes/16)), broker)
+}
+
+func (s *fetchSizer) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, batch kgo.FetchBatchMetrics) {
+	s.wire.Add(int64(batch.CompressedBytes))
+	s.memory.Add(int64(max(batch.UncompressedBytes, batch.CompressedBytes) + batch.NumRecords*recordOverhead))
+}
+
+func (s *fetchSizer) adjust(client *kgo.Client) {
+	if s.memory.Load() >= fetchMemory/32 {
+		memory := s.memory.Swap(0)
+		client.UpdateFetchMaxBytes(s.limits(int(fetchMemory * min(s.wire.Swap(0), memory) / memory)))
+	}
+}
