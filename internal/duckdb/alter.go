@@ -101,7 +101,8 @@ func checkSpec(want warehouse.Spec) error {
 	}
 	if p := want.Partitioning; p.Grain != "" && p.Column != "" {
 		c := noteOf(want.Columns, p.Column)
-		if c.Mode == row.Repeated || !(c.Type == row.Timestamp || c.Type == row.DateTime || c.Type == row.Date && p.Grain != "HOUR") {
+		isTime := c.Type == row.Timestamp || c.Type == row.DateTime || c.Type == row.Date && p.Grain != "HOUR"
+		if c.Mode == row.Repeated || !isTime {
 			return warehouse.Refusef("it cannot be partitioned by %s, which is not a top-level DATE, DATETIME or TIMESTAMP column", p.Column)
 		}
 	}

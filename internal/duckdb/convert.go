@@ -157,10 +157,10 @@ func (v converter) narrow(x string, from, to *duckType, path string) string {
 	}
 	cast := fmt.Sprintf("TRY_CAST(%s AS %s)", x, to.text)
 	same := fmt.Sprintf("TRY_CAST(%s AS %s) = %s", cast, from.text, x)
-	switch {
-	case to.name == "FLOAT": // 0.1 is kept if it still prints as 0.1
+	switch to.name {
+	case "FLOAT": // 0.1 is kept if it still prints as 0.1
 		same += fmt.Sprintf(" OR CAST(CAST(%s AS VARCHAR) AS DOUBLE) = %s", cast, x)
-	case to.name == "UUID":
+	case "UUID":
 		same = cast + " IS NOT NULL"
 	}
 	return v.checked(x, same, cast, path, to.name)

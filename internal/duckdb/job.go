@@ -91,11 +91,11 @@ func (f *file) run(ctx context.Context, job warehouse.Job) (o outcome, err error
 			})
 		})
 	}
-	failure, bad := failureOf(err)
+	failure := failureOf(err)
 	if failure == nil {
 		return o, err
 	}
-	o = outcome{failure: sql.NullString{String: failure.Error(), Valid: true}, badData: bad}
+	o = outcome{failure: sql.NullString{String: failure.Error(), Valid: true}, badData: errors.Is(failure, warehouse.ErrBadData)}
 	return o, f.transact(ctx, func(t *tx) { t.record(job, o) })
 }
 
@@ -104,17 +104,17 @@ func (t *tx) record(job warehouse.Job, o outcome) {
 }
 
 // failureOf returns why a job can never land, or nil if running it again may help.
-func failureOf(err error) (failure error, badData bool) {
+func failureOf(err error) error {
 	if errors.Is(err, warehouse.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		return err, false
+		return err
 	}
 	if bad := dataError(err); bad != nil {
-		return bad, true
+		return bad
 	}
 	if errors.Is(err, warehouse.ErrRefused) || errors.Is(err, warehouse.ErrNotRows) {
-		return err, false
+		return err
 	}
-	return nil, false
+	return nil
 }
 
 // load runs one job, or several of Parquet that gather has chosen.

@@ -121,7 +121,7 @@ func (a *attempt) choose() error {
 	}
 	unchanged := &pass{outcome: pipeline.Unchanged}
 	if a.Mode != modeAppend {
-		if len(a.todo) == 0 && len(versions) == 0 && !a.req.Force && !(others && a.Mode == modeReplace) {
+		if len(a.todo) == 0 && len(versions) == 0 && !a.req.Force && (!others || a.Mode != modeReplace) {
 			return unchanged
 		}
 		a.todo = a.snap.data

@@ -121,7 +121,8 @@ func (snap *snapshot) add(s *source, folder string, objects []bucket.Object, suc
 		folders = folders[:len(folders)-1]
 		for _, f := range folders {
 			if name := formatOfFolder(f); name != "" {
-				return otherFormat{s.URL(strings.TrimSuffix(o.Key[:strings.Index(o.Key, f)], "/")), name}
+				table, _, _ := strings.Cut(o.Key, f)
+				return otherFormat{s.URL(table), name}
 			}
 		}
 		data := isData(o) && !slices.ContainsFunc(folders, func(f string) bool { return hidden(f, true) })

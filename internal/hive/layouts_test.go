@@ -153,7 +153,8 @@ func TestINT96ReachesTheYear9999(t *testing.T) {
 		var file bytes.Buffer
 		root := schema.MustGroup(schema.NewGroupNode("spark", parquet.Repetitions.Required, schema.FieldList{schema.NewInt96Node("id", parquet.Repetitions.Required, -1)}, -1))
 		out := parquetfile.NewParquetWriter(&file, root)
-		group := out.AppendRowGroup()
+		group, err := out.AppendRowGroupChecked()
+		w.ok(err)
 		column, err := group.NextColumn()
 		w.ok(err)
 		const julianDay = 5373484 // 9999-12-31

@@ -68,7 +68,7 @@ func splitKeys(source string) (root string, keys []key) {
 // hidden reports whether a file or folder holds no data by its name.
 func hidden(name string, isFolder bool) bool {
 	_, isKey := parseKey(name)
-	return strings.HasPrefix(name, ".") || strings.HasPrefix(name, "_") && !(isKey && isFolder) || strings.HasSuffix(name, "_$folder$")
+	return strings.HasPrefix(name, ".") || strings.HasPrefix(name, "_") && (!isKey || !isFolder) || strings.HasSuffix(name, "_$folder$")
 }
 
 // The parts of a time, from the coarsest.

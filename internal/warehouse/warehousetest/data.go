@@ -64,7 +64,7 @@ func Lines(t testing.TB, w warehouse.Warehouse, table, query string, args ...any
 func Parquet(t testing.TB, fields []arrow.Field, objects ...string) []byte {
 	t.Helper()
 	schema := arrow.NewSchema(fields, nil)
-	record, _, err := array.RecordFromJSON(memory.DefaultAllocator, schema, strings.NewReader("["+strings.Join(objects, ",")+"]"), array.WithUseNumber())
+	record, _, err := array.RecordFromJSON(memory.DefaultAllocator, schema, strings.NewReader("["+strings.Join(objects, ",")+"]"))
 	if err != nil {
 		t.Fatal(err)
 	}
