@@ -27,11 +27,8 @@ func compareLoads(a, b *load) int {
 func digestFiles(files []*file) string {
 	return digest(func(add func(name, version string)) {
 		for _, f := range files {
-			if _, name := split(f.url); f.unmirrored {
-				add(name, "")
-			} else {
-				add(name, f.Version)
-			}
+			_, name := split(f.url)
+			add(name, f.Version)
 		}
 	})
 }

@@ -27,6 +27,8 @@ type file struct {
 	// url is the source's, and names the file in the table and the ledger.
 	url   string
 	place *place
+	// origin is the version of the source that the object is a copy of, if any.
+	origin string
 	// unmirrored says that the mirror lacks this version, which only a run that writes nothing leaves so.
 	unmirrored bool
 }
@@ -100,12 +102,15 @@ func (l *load) lands() bool {
 	return l.err == nil && !l.failed() && (!l.stillPartial() || len(l.problems) == 0)
 }
 
-func (l *load) stillPartial() bool { return l.retry && l.version == l.before.Version }
+func (l *load) stillPartial() bool { return l.retry && l.version == l.Version }
 
 // record returns what the ledger is to say of a file that could be read, and the counts to report.
 func (l *load) record(at time.Time, schema string) (record, pipeline.Counts) {
 	slices.SortFunc(l.problems, func(a, b problem) int { return cmp.Or(cmp.Compare(a.Line, b.Line), cmp.Compare(a.Field, b.Field)) })
 	r := record{Version: l.version, At: at, Outcome: pipeline.Loaded, Problems: l.problems}
+	if l.version == l.Version {
+		r.Origin = l.origin
+	}
 	counts := l.Counts
 	switch {
 	case l.lands():

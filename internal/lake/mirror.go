@@ -1,6 +1,7 @@
 package lake
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,6 +69,7 @@ func (u *unit) files(ctx context.Context) ([]file, error) {
 
 // missingFrom lists the source, which must come after the listing of the mirror.
 func (u *unit) missingFrom(ctx context.Context, mirrored listing) ([]transfer, error) {
+	u.origins = make(map[string]string)
 	if u.report.sourceDown.Load() {
 		u.incomplete = true
 		return nil, nil
@@ -84,21 +86,23 @@ func (u *unit) missingFrom(ctx context.Context, mirrored listing) ([]transfer, e
 	var mu sync.Mutex
 	var needed []transfer
 	err = bucket.Each(ctx, flatten(sources), func(ctx context.Context, source bucket.Object) error {
-		next := transfer{source, bucket.Absent}
-		if have, ok := copies[source.Key]; ok {
-			origin, err := u.mirror.Origin(ctx, have)
-			if err != nil && !moved(err) {
-				return err
-			}
-			// An object with no origin is someone's upload, and yields only to a later source.
-			if err == nil && (origin == source.Version || origin == "" && !source.Modified.After(have.Modified)) {
-				return nil
-			}
-			next.replaces = have.Version
+		have, ok := copies[source.Key]
+		origin, err := "", bucket.ErrNotFound
+		if ok {
+			origin, err = u.mirror.Origin(ctx, have)
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		needed = append(needed, next)
+		switch {
+		case err != nil && !moved(err):
+			return err
+		case err == nil && origin == source.Version:
+			u.origins[source.Key] = origin
+		case err == nil && origin == "" && !source.Modified.After(have.Modified):
+			// An object with no origin is someone's upload, and yields only to a later source.
+		default:
+			needed = append(needed, transfer{source, cmp.Or(have.Version, bucket.Absent)})
+		}
 		return nil
 	})
 	return needed, err
@@ -143,7 +147,7 @@ func (u *unit) asFiles(from *bucket.Bucket, listed listing, unmade []transfer) [
 		files = append(files, file{Object: t.source, from: u.source, unmirrored: true})
 	}
 	for _, o := range objects {
-		files = append(files, file{Object: o, from: from})
+		files = append(files, file{Object: o, from: from, origin: u.origins[o.Key]})
 	}
 	slices.SortStableFunc(files, func(a, b file) int { return strings.Compare(a.Key, b.Key) })
 	files = slices.CompactFunc(files, func(a, b file) bool { return a.Key == b.Key })

@@ -3,6 +3,7 @@
 package lake
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -83,6 +84,20 @@ func TestEachVersionLeavesS3Once(t *testing.T) {
 	if reads.Load() != 2 {
 		t.Errorf("%d reads of two files", reads.Load())
 	}
+}
+
+func TestAFileLoadsOnceWithAndWithoutItsMirror(t *testing.T) {
+	r := cloud(t)
+	for i, adHoc := range []bool{true, false} {
+		r.put(hour(0, fmt.Sprint(i, ".json")), ids(i))
+		r.cfg.AdHoc = adHoc
+		r.run(pipeline.Loaded)
+		r.cfg.AdHoc = !adHoc
+		r.ask(pipeline.Request{DryRun: true}, pipeline.Unchanged)
+		r.run(pipeline.Unchanged)
+		r.wantVerified()
+	}
+	r.wantQuery("SELECT id FROM HISTORY", "0 1")
 }
 
 func TestAnUploadToTheMirrorIsABackfillUntilTheSourceChanges(t *testing.T) {

@@ -55,8 +55,10 @@ type manifest map[string]map[string]record
 
 // record is the last word on one file.
 type record struct {
-	Version string    `json:"version"`
-	At      time.Time `json:"at"`
+	Version string `json:"version"`
+	// Origin is the source's version, if what was read was a mirror's copy of it.
+	Origin string    `json:"origin,omitempty"`
+	At     time.Time `json:"at"`
 	// Outcome is loaded, partial or failed.
 	Outcome pipeline.Outcome `json:"outcome"`
 	// Shown is the load that the view shows. After a failure, that is still an earlier version's.
@@ -84,6 +86,12 @@ type problem struct {
 	// Line is the first one's, or 0 for the whole file.
 	Line   int64  `json:"line,omitempty"`
 	Detail string `json:"detail,omitempty"`
+}
+
+// isOf reports whether the record is of this version of the file, even if one of the two came
+// through a mirror and the other did not.
+func (r record) isOf(f *file) bool {
+	return r.Version == f.Version || r.Version != "" && r.Version == f.origin || r.Origin == f.Version && !f.unmirrored
 }
 
 func (r record) inErrorBucket() bool { return len(r.Problems) > 0 && !r.Dismissed }

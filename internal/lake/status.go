@@ -99,7 +99,7 @@ func (r *run) addBacklog(ctx context.Context, status *pipeline.Status) error {
 			mu.Lock()
 			defer mu.Unlock()
 			for _, l := range loads {
-				if l.before.Version != l.Version || l.unmirrored {
+				if !l.before.isOf(l.file) {
 					status.Backlog.Items++
 					status.Backlog.Bytes += l.Size
 					status.Units = append(status.Units, r.unitAt(*l.place, pipeline.Waiting, 0))

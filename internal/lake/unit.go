@@ -46,6 +46,8 @@ type unit struct {
 	// listed is the last listing, and held what the ledger said of it.
 	listed []file
 	held   held
+	// origins are the source versions that the mirror was last seen to have, by key.
+	origins map[string]string
 }
 
 // held sums up the listed files that need no loading.
@@ -194,7 +196,7 @@ func (u *unit) changed(ctx context.Context, have state) (loads []*load, err erro
 
 // consider returns the load that a file needs, if any.
 func (u *unit) consider(f *file, before record, schema string) *load {
-	fresh := before.Version != f.Version || f.unmirrored
+	fresh := !before.isOf(f)
 	redone := slices.ContainsFunc(u.stamps, later(before.At, before.Tried).Equal)
 	switch {
 	case u.unreadable[f.url], u.mends != nil && u.mends[f.Key].Problems == nil, u.knownOnly && before.Version == "":

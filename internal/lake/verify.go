@@ -21,7 +21,8 @@ type audit struct {
 }
 
 // Verify implements pipeline.Pipeline. It reads every file again, and compares its lines with the
-// view's rows. The ledger only tells which unreadable files have been dismissed.
+// view's rows. The ledger only tells which unreadable files have been dismissed, and which
+// version in a mirror was a copy of which in the source.
 func (l *Lake) Verify(ctx context.Context, period pipeline.Period) (pipeline.Verification, error) {
 	a := &audit{differences: []pipeline.Difference{}}
 	err := l.inspect(ctx, period, func(r *run, ctx context.Context) error { return r.verify(ctx, a) })
@@ -145,7 +146,7 @@ func (a *audit) differ(where, what, fix string) {
 // differenceFrom says how the view differs from the file as just read, and whether the ledger
 // believes otherwise, so that only a forced run mends it.
 func (l *load) differenceFrom(inView []shownLoad) (what string, force bool) {
-	recorded := l.before.Version == l.version && !l.unmirrored
+	recorded := l.before.isOf(l.file)
 	switch {
 	case l.failed() && recorded && l.before.Dismissed:
 		return "", false
@@ -160,7 +161,7 @@ func (l *load) differenceFrom(inView []shownLoad) (what string, force bool) {
 		return fmt.Sprintf("the file has %s, and the view has none", plural(l.Written, "record")), recorded
 	}
 	switch got := inView[0]; {
-	case got.Version != l.version || l.unmirrored:
+	case got.Version != l.version && (!recorded || got.Version != l.before.Version):
 		return "the view shows an earlier version of the file", recorded
 	case got.Rows != got.distinct:
 		return fmt.Sprintf("the view has %s for %s", plural(got.Rows, "row"), plural(got.distinct, "line")), true
