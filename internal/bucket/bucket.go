@@ -27,7 +27,7 @@ var (
 	ErrChanged = errors.New("the object has changed")
 )
 
-// Absent, as WriteOptions.IfVersion, makes a write create-if-absent.
+// Absent is the WriteOptions.IfVersion that makes a write create-if-absent.
 const Absent = "absent"
 
 // Object is one version of an object.

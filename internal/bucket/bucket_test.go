@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"net/http"
@@ -149,7 +150,7 @@ func TestOneOfManyCreatorsWins(t *testing.T) {
 func TestAFailedBodyWritesNothing(t *testing.T) {
 	eachStore(t, func(t *testing.T, b *bucket.Bucket) {
 		for _, size := range []int{10, 9 << 20} {
-			body := io.MultiReader(bytes.NewReader(noise(size)), iotest.ErrReader(io.ErrUnexpectedEOF))
+			body := io.MultiReader(bytes.NewReader(noise(size)), iotest.ErrReader(fmt.Errorf("connection: %w", io.EOF)))
 			if err := b.Write(t.Context(), "k", body, bucket.WriteOptions{}); err == nil || buckettest.Keys(t, b) != nil {
 				t.Errorf("%d bytes: %v, leaving %v", size, err, buckettest.Keys(t, b))
 			}

@@ -84,7 +84,7 @@ func (w *watchedReader) Read(p []byte) (int, error) {
 		return 0, w.err
 	}
 	n, err := w.Reader.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // a wrapped EOF is a broken connection
+	if err != nil && err != io.EOF { // a wrapped EOF is a broken connection
 		w.err = err
 	}
 	return n, err
@@ -203,7 +203,7 @@ func fill(text io.Reader, buf []byte, size int, ended bool) ([]byte, bool, error
 	for len(buf) < size && !ended {
 		n, err := text.Read(buf[len(buf):size])
 		buf = buf[:len(buf)+n]
-		if ended = err == io.EOF; err != nil && !ended { //nolint:errorlint // as above
+		if ended = err == io.EOF; err != nil && !ended {
 			return nil, false, readError{err}
 		}
 	}

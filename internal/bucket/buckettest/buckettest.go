@@ -94,7 +94,7 @@ func (s *Server) SetHook(hook Hook) { s.hook.Store(&hook) }
 // Requests returns how many requests have arrived.
 func (s *Server) Requests() int64 { return s.requests.Load() }
 
-// LoseAnswer, in a Hook, has the store act on a request and then breaks the connection.
+// LoseAnswer is for a Hook. It has the store act on a request and then breaks the connection.
 func LoseAnswer(r *http.Request, next http.Handler) {
 	next.ServeHTTP(httptest.NewRecorder(), r)
 	panic(http.ErrAbortHandler)
