@@ -355,6 +355,18 @@ func TestStatusAndVerifyTellWhatIsMissing(t *testing.T) {
 		w.verifies("the source has 2 rows, and the table has 1", "has not been loaded")
 		w.run(wasLoaded, pipeline.Request{Force: true})
 		w.verifies()
+
+		// An old day is looked at only when it is asked for.
+		w.config.Start = earliest
+		w.put(w.day(60)+"/a.parquet", 60)
+		w.tick(wasLoaded)
+		w.sql("DELETE FROM $T WHERE id = 60")
+		w.verifies()
+		from := dayOf(w.now.UTC()).AddDate(0, 0, -60)
+		v, err := w.pipeline().Verify(w.Context(), pipeline.Period{From: from, To: from.AddDate(0, 0, 1)})
+		if w.ok(err); len(v.Differences) != 1 || v.Checked != "0 rows in 1 partition" {
+			w.Fatalf("%+v", v)
+		}
 	})
 }
 

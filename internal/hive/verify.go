@@ -96,8 +96,11 @@ func (p *Pipeline) Status(ctx context.Context) (status pipeline.Status, _ error)
 	return status, err
 }
 
+// verifyDays bounds a Verify that is given no period, unless the lookback is longer.
+const verifyDays = 31
+
 // Verify implements pipeline.Pipeline. It compares each partition's rows in the warehouse with those
-// in its files' footers. By default it takes every day from the pipeline's start, and all that the table has.
+// in its files' footers.
 func (p *Pipeline) Verify(ctx context.Context, period pipeline.Period) (v pipeline.Verification, _ error) {
 	r, err := p.open(ctx, pipeline.Request{Period: period, DryRun: true})
 	if errors.Is(err, errNoData) {
@@ -105,42 +108,38 @@ func (p *Pipeline) Verify(ctx context.Context, period pipeline.Period) (v pipeli
 	} else if err != nil {
 		return v, err
 	}
-	counts, err := r.countAll(ctx)
-	if err != nil {
-		return v, err
-	}
-	var oldest, newest time.Time
-	for id := range counts {
-		if start, end, err := (warehouse.Partitioning{Grain: r.source.clock.grain()}).Bounds(id); err == nil {
-			if newest = later(newest, end); oldest.IsZero() || start.Before(oldest) {
-				oldest = start
-			}
-		}
-	}
 	clear(r.scope.done)
-	units, _, err := r.source.partitions(ctx, func(at span) bool {
-		return !r.expired(at) && (r.wants(at) || r.scope.makesUp && at.end.After(oldest) && at.start.Before(newest))
-	})
+	bounds := r.verifyBounds()
+	units, _, err := r.source.partitions(ctx, func(at span) bool { return !r.expired(at) && bounds.inPeriod(at) })
 	if err != nil {
 		return v, err
 	}
-	units = slices.DeleteFunc(units, func(u *unit) bool { return counts[u.id] == 0 && !r.wants(u.span) })
-	found := make([]*pipeline.Difference, len(units))
-	var total int64
-	index := map[*unit]int{}
-	for i, u := range units {
-		index[u], total = i, total+counts[u.id]
+	counts, err := r.countAll(ctx, bounds)
+	if err != nil {
+		return v, err
 	}
-	err = bucket.Each(ctx, units, func(ctx context.Context, u *unit) (err error) {
-		found[index[u]], err = r.compare(ctx, u, counts[u.id])
+	// What is neither loaded nor due, such as today's partition, is no difference.
+	units = slices.DeleteFunc(units, func(u *unit) bool { return counts[u.id] == 0 && !r.wants(u.span) })
+	var found sync.Map
+	err = bucket.Each(ctx, units, func(ctx context.Context, u *unit) error {
+		d, err := r.compare(ctx, u, counts[u.id])
+		if d != nil {
+			found.Store(u, *d)
+		}
 		return err
 	})
-	for i, u := range slices.Backward(units) {
-		if delete(counts, u.id); found[i] != nil {
-			v.Differences = append(v.Differences, *found[i])
+	var total int64
+	for _, u := range slices.Backward(units) {
+		if d, ok := found.Load(u); ok {
+			v.Differences = append(v.Differences, d.(pipeline.Difference))
 		}
+		total += counts[u.id]
+		delete(counts, u.id)
 	}
 	v.Checked = fmt.Sprintf("%s rows in %s", humanize.Comma(total), english.Plural(len(units), "partition", ""))
+	if from := bounds.period.From; period.IsZero() && !from.IsZero() {
+		v.Checked += " since " + from.Format(time.DateOnly)
+	}
 	if gone := r.unexpired(counts); gone > 0 { // a source often keeps less history than its table
 		v.Checked += fmt.Sprintf(" (%d more are no longer in the source)", gone)
 	}
@@ -150,6 +149,21 @@ func (p *Pipeline) Verify(ctx context.Context, period pipeline.Period) (v pipeli
 	return v, err
 }
 
+// verifyBounds returns the period asked for, or else the last days of the source, however old those are.
+func (r *run) verifyBounds() scope {
+	bounds := r.scope
+	if newest, _ := r.source.clock.spanOf(r.source.keys); bounds.makesUp {
+		bounds.period = pipeline.Period{}
+		if last := newest.start; !last.IsZero() {
+			if last.After(r.now()) {
+				last = r.now()
+			}
+			bounds.period.From = instant(dayOf(last).AddDate(0, 0, -max(verifyDays, r.LookbackDays+1)), r.Location)
+		}
+	}
+	return bounds
+}
+
 func (r *run) unexpired(counts map[string]int64) int {
 	return len(slices.DeleteFunc(slices.Collect(maps.Keys(counts)), func(id string) bool {
 		_, end, _ := warehouse.Partitioning{Grain: r.source.clock.grain()}.Bounds(id)
@@ -157,8 +171,8 @@ func (r *run) unexpired(counts map[string]int64) int {
 	}))
 }
 
-// countAll counts the rows of each partition in the scope, in one query.
-func (r *run) countAll(ctx context.Context) (map[string]int64, error) {
+// countAll counts the rows of each partition within bounds, in one query.
+func (r *run) countAll(ctx context.Context, bounds scope) (map[string]int64, error) {
 	table, l := r.state()
 	counts := map[string]int64{}
 	if l == nil {
@@ -173,9 +187,14 @@ func (r *run) countAll(ctx context.Context) (map[string]int64, error) {
 		hourOf = "EXTRACT(HOUR FROM " + column + ")"
 	}
 	within := table.AllPartitions(r.w)
-	if p := r.req.Period; !p.From.IsZero() && !p.To.IsZero() && table.Partitioning.Grain != grains[month] && table.Partitioning.Grain != grains[year] {
-		within = fmt.Sprintf("%s >= '%s' AND %[1]s < '%[3]s'", column,
-			p.From.In(r.Location).Format(time.DateOnly), p.To.In(r.Location).AddDate(0, 0, 1).Format(time.DateOnly))
+	if p := bounds.period; !p.From.IsZero() {
+		first, _, _ := table.Partitioning.Bounds(table.Partitioning.ID(dayOf(p.From.In(r.Location))))
+		within = fmt.Sprintf("%s >= '%s'", column, first.Format(time.DateOnly))
+		if !p.To.IsZero() {
+			_, end, _ := table.Partitioning.Bounds(table.Partitioning.ID(p.To.In(r.Location)))
+			within += fmt.Sprintf(" AND %s < '%s'", column, end.AddDate(0, 0, 1).Format(time.DateOnly))
+		}
+		within = fmt.Sprintf("%s IS NULL OR (%s)", column, within)
 	}
 	query := fmt.Sprintf("SELECT d, h, COUNT(*) AS n FROM (SELECT CAST(%s AS DATE) AS d, %s AS h FROM %s WHERE %s) AS t GROUP BY d, h",
 		column, hourOf, r.w.QuoteTable(table.Name), within)
@@ -185,7 +204,7 @@ func (r *run) countAll(ctx context.Context) (map[string]int64, error) {
 			id, at.null = table.Partitioning.ID(rec.Time(0).Add(time.Duration(rec.Int(1))*time.Hour)), false
 			at.start, at.end, _ = table.Partitioning.Bounds(id)
 		}
-		if r.scope.makesUp || r.scope.inPeriod(at) {
+		if bounds.inPeriod(at) {
 			counts[id] += rec.Int(2)
 		}
 		return nil
