@@ -10,6 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sr"
+	"github.com/twmb/franz-go/pkg/sr/srfake"
 )
 
 // commitWatch makes a broker refuse more than 4 KB of offset metadata, as a real one does, and
@@ -46,28 +48,65 @@ func (w *commitWatch) refusal(kreq kmsg.Request) kmsg.Response {
 	return nil
 }
 
-func TestKillsWithThirtySchemas(t *testing.T) {
-	const schemas, rounds, perRound = 30, 4, 90
+func watchCommits(kafka *broker) *commitWatch {
+	watch := new(commitWatch)
+	kafka.ControlKey(kmsg.OffsetCommit.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		kafka.KeepControl()
+		resp := watch.refusal(req)
+		return resp, nil, resp != nil
+	})
+	return watch
+}
+
+const schemas = 30
+
+// seedSchemas registers the schemas 1 to 30, and returns their tables. The names are long and
+// differ from their start, so that one checkpoint cannot hold them all.
+func seedSchemas(registry *srfake.Registry) (tables []string) {
+	for i := range schemas {
+		name := fmt.Sprintf("e%02d_%s", i, strings.Repeat("x", 120))
+		registry.SeedSchema(name, 1, i+1, sr.Schema{Schema: fmt.Sprintf(`{"type":"record","name":%q,"fields":[{"name":"id","type":"string"}]}`, name)})
+		tables = append(tables, "raw."+name)
+	}
+	return tables
+}
+
+// interleaved returns message n, such that each partition gets every schema in turn.
+func interleaved(n, partitions int) string {
+	return confluentFramed(n/partitions%schemas+1, fmt.Appendf([]byte{12}, "%06d", n))
+}
+
+func TestThirtySchemasSurviveFiftyKills(t *testing.T) {
+	t.Parallel()
+	registry := srfake.New()
+	t.Cleanup(registry.Close)
+	o := newOrdeal(t, fmt.Sprintf(`table: "raw.{schema}", registry: {url: %q}`, registry.URL()))
+	o.tables, o.lossRate = append(seedSchemas(registry), "raw.t_dead"), 60
+	o.message = func(n int) string {
+		if n%101 == 0 {
+			return "not framed"
+		}
+		return interleaved(n, ordealPartitions)
+	}
+	watch := watchCommits(o.kafka)
+	if missing, doubled := o.suffer(50, 5, 20*time.Millisecond); missing != 0 || doubled != 0 || watch.refused.Load() > 0 {
+		t.Errorf("%d messages are missing, %d doubled, and %d commits were too long", missing, doubled, watch.refused.Load())
+	}
+}
+
+func TestThirtySchemasAreKilledAroundTheirCommits(t *testing.T) {
+	const rounds, perRound = 4, 90
 	withFormatRigs(t, func(t *testing.T, r *formatRig) {
-		var watch commitWatch
-		r.kafka.ControlKey(kmsg.OffsetCommit.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
-			r.kafka.KeepControl()
-			resp := watch.refusal(req)
-			return resp, nil, resp != nil
-		})
-		// The names differ from their start and are long, so that one checkpoint cannot hold them all.
-		name := func(i int) string { return fmt.Sprintf("e%02d_%s", i, strings.Repeat("x", 120)) }
+		watch := watchCommits(r.kafka)
 		var selects []string
-		for i := range schemas {
-			r.avro(i+1, fmt.Sprintf(`{"type":"record","name":%q,"fields":[{"name":"id","type":"string"}]}`, name(i)))
-			selects = append(selects, fmt.Sprintf("SELECT CAST(id AS INT64) AS id, %d AS kind FROM raw.%s", i, name(i)))
+		for i, table := range seedSchemas(r.registry) {
+			selects = append(selects, fmt.Sprintf("SELECT CAST(id AS INT64) AS id, %d AS kind FROM %s", i, table))
 		}
 		r.configure(`topic: shop, table: "raw.{schema}", session_timeout: 2s`)
 		for round := range rounds {
 			var messages []string
 			for n := round * perRound; n < (round+1)*perRound; n++ {
-				// Each of the two partitions gets every schema.
-				messages = append(messages, confluentFramed(n/2%schemas+1, fmt.Appendf([]byte{8}, "%04d", n)))
+				messages = append(messages, interleaved(n, 2))
 			}
 			r.kafka.produce("shop", messages...)
 

@@ -34,6 +34,8 @@ type ordeal struct {
 	message func(n int) string
 	// tables are all that the messages may land in.
 	tables []string
+	// lossRate is one in how many answers to appends and flushes are lost.
+	lossRate int
 
 	mu     sync.Mutex
 	random *rand.Rand
@@ -49,7 +51,7 @@ const ordealPartitions = 6
 // newOrdeal sets up a stream of the topic "t", with more keys for its config.
 func newOrdeal(t *testing.T, keys string) *ordeal {
 	o := &ordeal{
-		workspace: newWorkspace(t), server: bqtest.Start(t, bqtest.Options{}), program: binary(t), random: rand.New(rand.NewPCG(1, 2)),
+		workspace: newWorkspace(t), server: bqtest.Start(t, bqtest.Options{MaxStreamsPerHour: 100_000}), program: binary(t), random: rand.New(rand.NewPCG(1, 2)),
 		kafka: startKafka(t, kfake.SeedTopics(ordealPartitions, "t"), kfake.GroupMinSessionTimeout(time.Second)),
 	}
 	o.write("bqferry.yaml", fmt.Sprintf("warehouse: %q\nstreams:\n  - {brokers: [%q], topic: t, flush_interval: 50ms, session_timeout: 1s, %s}\n",
@@ -76,10 +78,10 @@ func (o *ordeal) hook(ctx context.Context, call bqtest.Call) error {
 			o.orphaned.Add(1)
 			return ctx.Err()
 		}
-	case call.Method == "FlushRows" && o.oneIn(12):
+	case call.Method == "FlushRows" && o.oneIn(o.lossRate):
 		o.lostFlushes.Add(1)
 		return bqtest.ErrLoseAnswer
-	case call.Method == "AppendRows" && o.oneIn(12):
+	case call.Method == "AppendRows" && o.oneIn(o.lossRate):
 		o.lostAppends.Add(1)
 		return bqtest.ErrLoseAnswer
 	}
@@ -184,7 +186,7 @@ func (o *ordeal) suffer(kills, beforeFlush int, pause time.Duration) (missing, d
 
 func newJSONOrdeal(t *testing.T) *ordeal {
 	o := newOrdeal(t, "table: raw.t")
-	o.tables = []string{"raw.t", "raw.t_dead"}
+	o.tables, o.lossRate = []string{"raw.t", "raw.t_dead"}, 12
 	o.message = func(n int) string {
 		if n%11 == 0 {
 			return "not JSON"
@@ -224,5 +226,55 @@ func TestTheKillsLoseMessagesWithoutRecovery(t *testing.T) {
 	}
 	if out := o.run(1, "verify"); !strings.Contains(out.Stdout, "missing") {
 		t.Errorf("verify did not find the loss: %s", out)
+	}
+}
+
+// Each round makes new dead letters, and kills their retry at its next write.
+func TestARetryIsKilledAtEveryWrite(t *testing.T) {
+	t.Parallel()
+	kafka, s := startKafka(t, kfake.SeedTopics(1, "t")), lakeOnBigQuery(t)
+	s.write("bqferry.yaml", fmt.Sprintf("streams:\n  - {brokers: [%q], topic: t, table: raw.t, format: '${FORMAT:-json}', schema_file: '${FILE:-}'}\n", kafka.Addr))
+	s.write("id.avsc", `{"type":"record","name":"R","fields":[{"name":"id","type":"long"}]}`)
+	mended := *s.workspace
+	mended.Env = append([]string{"FORMAT=avro", "FILE=id.avsc"}, s.Env...)
+	var rows, steps int
+	for _, last := range []fate{fateNeverArrives, fateAnswerLost} {
+		for step, killed := int32(1), true; killed; step++ {
+			kafka.produce("t", "\x02", "\x04") // Avro, which is not JSON
+			s.run(0, "run")
+			rows, steps = rows+2, steps+1
+
+			var writes atomic.Int32
+			reached := make(chan struct{})
+			s.decideWrites(func() fate {
+				switch n := writes.Add(1); {
+				case n < step:
+					return fateServed
+				case n == step:
+					close(reached)
+					return last
+				default:
+					return fateNeverArrives
+				}
+			})
+			retry := mended.start("errors", "retry")
+			select {
+			case <-reached:
+			case <-retry.done:
+			}
+			killed = retry.kill().Code == -1
+			s.decideWrites(func() fate { return fateServed })
+			mended.run(0, "errors", "retry")
+			offsets := make(map[any]bool)
+			for _, r := range s.server.Rows("raw.t") {
+				offsets[r["_kafka_offset"]] = true
+			}
+			if got := s.server.Count("raw.t"); got != int64(rows) || len(offsets) != rows {
+				t.Fatalf("killed at write %d: %d rows of %d offsets, want %d", step, got, len(offsets), rows)
+			}
+		}
+	}
+	if steps < 8 {
+		t.Errorf("the retries made only %d writes", steps)
 	}
 }
