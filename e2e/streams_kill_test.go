@@ -89,14 +89,14 @@ func (o *ordeal) hook(ctx context.Context, call bqtest.Call) error {
 }
 
 // killBeforeFlush kills a process while flushes are held up, and reports whether one was its own.
-func (o *ordeal) killBeforeFlush(p *process) bool {
+func (o *ordeal) killBeforeFlush(p *process, wait time.Duration) bool {
 	held := make(chan struct{})
 	o.waiting.Store(0)
 	o.orphaned.Store(0)
 	o.mu.Lock()
 	o.held = held
 	o.mu.Unlock()
-	for deadline := time.Now().Add(10 * time.Second); o.waiting.Load() == 0 && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(wait); o.waiting.Load() == 0 && time.Now().Before(deadline); {
 		time.Sleep(10 * time.Millisecond)
 	}
 	time.Sleep(150 * time.Millisecond) // for the other members to get there
@@ -151,10 +151,14 @@ func (o *ordeal) suffer(kills, beforeFlush int, pause time.Duration) (missing, d
 		if members[i].exited() {
 			o.t.Fatal(members[i].wait())
 		}
+		wait := 2 * time.Second
+		if killed >= kills { // a slow machine has yet to show what the test needs
+			wait = 20 * time.Second
+		}
 		if killed%2 == 1 {
 			time.Sleep(time.Duration(killed*137%700) * time.Millisecond)
 			members[i].kill()
-		} else if o.killBeforeFlush(members[i]) {
+		} else if o.killBeforeFlush(members[i], wait) {
 			between++
 		}
 		members[i] = serve()
