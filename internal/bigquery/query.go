@@ -91,6 +91,8 @@ func parameter(arg any) (*bq.QueryParameter, error) {
 		t = row.String
 	case int64, int:
 		t = row.Int64
+	case float64:
+		t, text = row.Float64, fmt.Sprint(warehouse.PrintedFloat(arg))
 	case bool:
 		t = row.Bool
 	case []byte:

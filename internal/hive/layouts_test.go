@@ -75,6 +75,17 @@ func TestPaths(t *testing.T) {
 	}
 }
 
+func TestAKeyMayBeAnyFloat(t *testing.T) {
+	on(t, withLoadJobs, func(w *world) {
+		w.config.Columns = map[string]string{"rate": "FLOAT64"}
+		for i, rate := range []string{"0.1", "NaN", "-Infinity"} {
+			w.put("rate="+rate+"/a.parquet", i)
+		}
+		w.load(wasLoaded)
+		w.selects("rate", `{"rate":0.1}`, `{"rate":"NaN"}`, `{"rate":"-Infinity"}`)
+	})
+}
+
 func TestAKeyThatIsAlsoInTheFiles(t *testing.T) {
 	on(t, everywhere, func(w *world) {
 		fields := []arrow.Field{idField, field("dt", arrow.BinaryTypes.String), field("k", arrow.PrimitiveTypes.Int32)}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/bqferry/bqferry/internal/bucket"
@@ -152,7 +153,10 @@ func (a *attempt) loadGroup(ctx context.Context, g *group, table warehouse.Table
 		switch f.column.Type {
 		case row.String:
 			value, args = "?", append(args, f.value)
-		case row.Bool, row.Float64, row.Numeric:
+		case row.Float64: // NaN has no literal
+			number, _ := strconv.ParseFloat(f.value, 64)
+			value, args = "?", append(args, number)
+		case row.Bool, row.Numeric:
 			value = f.value
 		}
 		sets = append(sets, a.w.QuoteColumn(f.column.Name)+" = "+value)

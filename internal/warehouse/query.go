@@ -17,7 +17,7 @@ import (
 // Reader reads a warehouse back. The jobs use only SQL that GoogleSQL and DuckDB share.
 type Reader interface {
 	// Query runs one statement and calls each for every row, until it returns an error.
-	// Each ? takes one of args: a string, int64, bool, []byte or time.Time.
+	// Each ? takes one of args: a string, int64, float64, bool, []byte or time.Time.
 	// A table that does not exist gives ErrNotFound, and SQL that is wrong ErrRefused.
 	Query(ctx context.Context, sql string, args []any, each func(Record) error) error
 	// QuoteTable and QuoteColumn make any name safe to put in SQL.
