@@ -190,10 +190,16 @@ func (t *term) checkTable(ctx context.Context, e extent, c checkpoint) error {
 	if err != nil {
 		return err
 	}
-	what := "it was dropped, or `table` was changed"
-	if state := table.State(); state.Exists && state.Created.UnixMicro() == c.created {
+	same := func() bool { state := table.State(); return state.Exists && state.Created.UnixMicro() == c.created }
+	if same() {
 		return nil
-	} else if state.Exists {
+	}
+	// Another member may have made the table since this one last read it.
+	if err := table.Refresh(ctx); err != nil || same() {
+		return err
+	}
+	what := "it was dropped, or `table` was changed"
+	if table.State().Exists {
 		what = "it was created again, or `table` was changed"
 	}
 	return warehouse.Refusef("%s %w: %s. To load the topic into it from the start, %s. To go on from the present offsets, "+
