@@ -134,12 +134,12 @@ func (t *term) recover(ctx context.Context, p *partition) (err error) {
 	case err != nil:
 		return err
 	}
-	if !p.checkpoint.clean() {
+	if !p.checkpoint.clean() && !t.hasFlushed(p.partitionID, p.metadata) {
 		t.env.Log.Info("publishing the batch that the last owner committed", "partition", p.partitionID.String(),
 			"from", p.checkpoint.first, "to", p.committed-1)
-	}
-	if err := t.flush(ctx, p.extent, p.checkpoint); err != nil {
-		return err
+		if err := t.flush(ctx, p.extent, p.checkpoint); err != nil {
+			return err
+		}
 	}
 	t.resolve(p.partitionID, p.metadata)
 	p.polled = p.committed

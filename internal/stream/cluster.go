@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -114,8 +115,24 @@ const noOffset = -1
 // errNoTopic is the error of a topic that is named and does not exist.
 var errNoTopic = errors.New("does not exist")
 
+// patiently asks again while the brokers answer that a leader or the group's coordinator is not
+// ready, as they do for some seconds after a restart, and before a new cluster's first group.
+func patiently[T any](ctx context.Context, ask func() (T, error)) (T, error) {
+	return backoff.Retry(ctx, func() (T, error) {
+		answer, err := ask()
+		if err != nil && !kerr.IsRetriable(err) {
+			err = backoff.Permanent(err)
+		}
+		return answer, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(250*time.Millisecond)), backoff.WithMaxElapsedTime(2*askTimeout))
+}
+
 // survey returns every partition of the stream's topics, in order.
 func (c *cluster) survey(ctx context.Context) ([]extent, error) {
+	return patiently(ctx, func() ([]extent, error) { return c.surveyOnce(ctx) })
+}
+
+func (c *cluster) surveyOnce(ctx context.Context) ([]extent, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	extents, topics, err := c.partitions(ctx)
@@ -233,34 +250,4 @@ func topicsOf(extents []extent) (topics []string) {
 		topics = append(topics, e.topic)
 	}
 	return slices.Compact(topics)
-}
-
-// fetch reads some committed messages from an offset on, outside the group. It returns
-// the offset to go on from. Unlike a consumer, it can tell that offsets hold no message.
-func (c *cluster) fetch(ctx context.Context, e extent, offset int64) ([]*kgo.Record, int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	partition := kmsg.NewFetchRequestTopicPartition()
-	partition.Partition, partition.FetchOffset, partition.PartitionMaxBytes = e.number, offset, 1<<20
-	request := kmsg.NewPtrFetchRequest()
-	request.IsolationLevel, request.MaxBytes = 1, 1<<20
-	request.Topics = []kmsg.FetchRequestTopic{{Topic: e.topic, TopicID: e.topicID, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
-	step := "read " + e.partitionID.String()
-	response, err := request.RequestWith(ctx, c.client.Broker(int(e.leader)))
-	if err != nil {
-		return nil, 0, c.explain(step, err)
-	}
-	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
-		return nil, 0, c.explain(step, cmp.Or(kerr.ErrorForCode(response.ErrorCode), errors.New("the answer has no partition")))
-	}
-	raw := &response.Topics[0].Partitions[0]
-	options := kgo.ProcessFetchPartitionOpts{Offset: offset, IsolationLevel: kgo.ReadCommitted(), Topic: e.topic, Partition: e.number}
-	fetched, next := kgo.ProcessFetchPartition(options, raw, kgo.DefaultDecompressor(), nil)
-	if fetched.Err == nil && next <= offset && offset < e.end {
-		if len(raw.RecordBatches) > 0 || raw.LastStableOffset < e.end {
-			return nil, 0, fmt.Errorf("%s: the broker gave nothing at offset %d", step, offset)
-		}
-		next = e.end // compaction has removed all that was there
-	}
-	return fetched.Records, next, c.explain(step, fetched.Err)
 }

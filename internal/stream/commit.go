@@ -192,6 +192,10 @@ func (p *Pipeline) flush(ctx context.Context, e extent, c checkpoint) error {
 			return warehouse.Refusef("%s: offsets %d to %d were committed, but %w, so whether they reached %s is unknown. This tells: "+
 				"SELECT COUNT(*) FROM %s. If it gives 0, %s; otherwise use --to %s", e.partitionID, c.first, e.committed-1,
 				err, s.table, p.batchRows(ctx, s.table, e, c), p.resetAdvice(toReplay), toSkip)
+		case errors.Is(err, warehouse.ErrNotFound) && (p.cfg.rowTables().bySchema() || s.table != p.cfg.rowTables().fill(e.topic, "")):
+			// No checkpoint is tied to such a table, so it is made again when it is next needed.
+			p.env.Log.Warn("a table was dropped, and its last batch with it", "table", s.table, "partition", e.partitionID.String())
+			return nil
 		case err != nil:
 			return fmt.Errorf("flush %s to %s: %w", e.partitionID, s.table, err)
 		default:

@@ -118,8 +118,7 @@ func (p *poller) fetchError(id partitionID, err error) error {
 			id, loss.ResetTo, p.resetAdvice("OFFSET"))
 	}
 	if batch, ok := errors.AsType[*kgo.ErrDecompressTooLarge](err); ok {
-		return warehouse.Refusef("%s: the batch of offsets %d to %d is over %d MiB once decompressed, which is the limit. To leave it out, %s",
-			id, batch.Offset, batch.NextOffset-1, maxBatch>>20,
+		return fmt.Errorf("%w. To leave it out, %s", batchTooLarge(id, batch),
 			p.resetAdvice(fmt.Sprintf("%d --topic %s --partition %d", batch.NextOffset, id.topic, id.number)))
 	}
 	switch {
@@ -183,8 +182,13 @@ func (p *poller) caughtUp() (bool, error) {
 	}
 	p.busy = time.Now()
 	for _, o := range owned {
-		for e := o.withEnd(p.ends[o.partitionID]); o.polled < e.end; {
+		// The partition's own extent is not copied whole, as the writer may be changing its commit.
+		e := extent{partitionID: o.partitionID, topicID: o.topicID, leader: o.leader, end: p.ends[o.partitionID]}
+		for o.polled < e.end {
 			records, next, err := p.kafka.fetch(p.ctx, e, o.polled)
+			if errors.Is(err, kgo.ErrMaxDecompress) { // the consumer comes to it too
+				return false, nil
+			}
 			if err != nil || len(records) > 0 && records[0].Offset < e.end {
 				return false, err
 			}
@@ -192,9 +196,4 @@ func (p *poller) caughtUp() (bool, error) {
 		}
 	}
 	return true, nil
-}
-
-func (e extent) withEnd(end int64) extent {
-	e.end = end
-	return e
 }

@@ -226,7 +226,7 @@ func (p *Pipeline) letters(topic string, period pipeline.Period, rejected bool) 
 			previous = at
 			record := &kgo.Record{Topic: topic, Partition: at.partition, Offset: at.offset, Timestamp: r.Time(2), Key: bytesOf(r[3]), Value: bytesOf(r[4])}
 			if len(record.Value) == 0 {
-				record.Value = nil // only a tombstone dies with no payload
+				record.Value = p.emptyValue(row.Cause(r.Text(6)))
 			}
 			headers, _ := r[5].Value.([]any)
 			for _, header := range headers {
@@ -237,6 +237,15 @@ func (p *Pipeline) letters(topic string, period pipeline.Period, rejected bool) 
 			return each(record)
 		})
 	}
+}
+
+// emptyValue returns the value of a message whose letter has no payload: nil for a tombstone, and
+// else no bytes. A tombstone is never decoded and needs no values, so it cannot die of those.
+func (p *Pipeline) emptyValue(cause row.Cause) []byte {
+	if p.cfg.LatestByKey && cause != row.Undecodable && cause != row.MissingRequired {
+		return nil
+	}
+	return []byte{}
 }
 
 // bytesOf returns a BYTES value, or nil for NULL.

@@ -200,12 +200,13 @@ func (t *term) ended(stop context.Context, r *round) (bool, error) {
 	return t.finished(stop, extents)
 }
 
-// finished reports whether everything below the run's ends is visible, whoever wrote it.
+// finished reports whether everything below the run's ends is visible, whoever wrote it, and Kafka
+// is not about to forget that.
 func (t *term) finished(ctx context.Context, extents []extent) (bool, error) {
 	if t.ends == nil {
 		return false, nil
 	}
-	done := true
+	done, quiet := true, len(extents) > 0
 	for _, e := range extents {
 		end, wanted := t.ends[e.partitionID]
 		if !wanted {
@@ -229,8 +230,21 @@ func (t *term) finished(ctx context.Context, extents []extent) (bool, error) {
 			return false, err
 		}
 		done = done && c.first >= end
+		quiet = quiet && time.Since(time.UnixMilli(c.newest)).Abs() > rejoinAfter
 	}
-	return done, nil
+	return done && (!quiet || t.joined()), nil
+}
+
+// rejoinAfter is how long the topics may be quiet before a run with nothing to read joins the group
+// all the same. Kafka forgets the offsets of a group that nobody has joined for a week.
+const rejoinAfter = 12 * time.Hour
+
+func (t *term) joined() bool {
+	if t.client == nil {
+		return false
+	}
+	_, generation := t.client.GroupMetadata()
+	return generation > 0
 }
 
 // owned returns the partitions that the term has now.

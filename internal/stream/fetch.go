@@ -1,0 +1,79 @@
+package stream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+// fetch reads some committed messages from an offset on, outside the group. It returns
+// the offset to go on from. Unlike a consumer, it can tell that offsets hold no message.
+func (c *cluster) fetch(ctx context.Context, e extent, offset int64) (records []*kgo.Record, next int64, err error) {
+	records, err = patiently(ctx, func() (records []*kgo.Record, err error) {
+		if records, next, err = c.fetchOnce(ctx, e, offset); err == nil {
+			return records, nil
+		}
+		if leader := c.leaderOf(ctx, e); leader != e.leader {
+			e.leader = leader
+			records, next, err = c.fetchOnce(ctx, e, offset)
+		}
+		return records, err
+	})
+	return records, next, err
+}
+
+// leaderOf returns a partition's leader as it is now, or else as it was.
+func (c *cluster) leaderOf(ctx context.Context, e extent) int32 {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	now, _, _ := c.partitions(ctx) // the fetch's own error says what is wrong
+	if i := slices.IndexFunc(now, func(n extent) bool { return n.partitionID == e.partitionID }); i >= 0 && now[i].leader >= 0 {
+		return now[i].leader
+	}
+	return e.leader
+}
+
+func (c *cluster) fetchOnce(ctx context.Context, e extent, offset int64) ([]*kgo.Record, int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	partition := kmsg.NewFetchRequestTopicPartition()
+	partition.Partition, partition.FetchOffset, partition.PartitionMaxBytes = e.number, offset, 1<<20
+	request := kmsg.NewPtrFetchRequest()
+	request.IsolationLevel, request.MaxBytes = 1, 1<<20
+	request.Topics = []kmsg.FetchRequestTopic{{Topic: e.topic, TopicID: e.topicID, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
+	step := "read " + e.partitionID.String()
+	response, err := request.RequestWith(ctx, c.client.Broker(int(e.leader)))
+	if err != nil {
+		return nil, 0, c.explain(step, err)
+	}
+	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+		return nil, 0, c.explain(step, cmp.Or(kerr.ErrorForCode(response.ErrorCode), errors.New("the answer has no partition")))
+	}
+	raw := &response.Topics[0].Partitions[0]
+	options := kgo.ProcessFetchPartitionOpts{Offset: offset, IsolationLevel: kgo.ReadCommitted(), Topic: e.topic, Partition: e.number}
+	bounded := c.client.OptValue(kgo.WithDecompressor).(kgo.Decompressor) // by maxBatch, unlike the default one
+	fetched, next := kgo.ProcessFetchPartition(options, raw, bounded, nil)
+	if batch, ok := errors.AsType[*kgo.ErrDecompressTooLarge](fetched.Err); ok {
+		return nil, 0, batchTooLarge(e.partitionID, batch)
+	}
+	if fetched.Err == nil && next <= offset && offset < e.end {
+		if len(raw.RecordBatches) > 0 || raw.LastStableOffset < e.end {
+			return nil, 0, fmt.Errorf("%s: the broker gave nothing at offset %d", step, offset)
+		}
+		next = e.end // compaction has removed all that was there
+	}
+	return fetched.Records, next, c.explain(step, fetched.Err)
+}
+
+func batchTooLarge(id partitionID, batch *kgo.ErrDecompressTooLarge) error {
+	return warehouse.Mark(fmt.Errorf("%s: the batch of offsets %d to %d is over %d MiB once decompressed, which is the limit",
+		id, batch.Offset, batch.NextOffset-1, maxBatch>>20), warehouse.ErrRefused, kgo.ErrMaxDecompress)
+}
