@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -93,7 +94,11 @@ func classify(err error, permission string) (time.Duration, error) {
 		answer, ok = &googleapi.Error{Code: cmp.Or(httpCodes[s.Code()], http.StatusServiceUnavailable), Message: s.Message()}, true
 	}
 	if !ok {
-		if revokedLogin.MatchString(err.Error()) {
+		cause := err
+		if request, ok := errors.AsType[*url.Error](err); ok { // its URL holds the table's name
+			cause = request.Err
+		}
+		if revokedLogin.MatchString(cause.Error()) {
 			return 0, badLogin(err)
 		}
 		return outagePatience, fmt.Errorf("cannot reach BigQuery: %w", err)

@@ -158,6 +158,12 @@ type judge struct {
 // doubtPatience is how long a table that exists may look missing, as it can just after its creation.
 const doubtPatience = 8 * time.Second
 
+// wording returns a status's message without the table's name, whose words would be taken for the service's.
+func (j *judge) wording(s *status.Status) string {
+	n := j.table
+	return strings.NewReplacer("datasets/"+n.Dataset+"/tables/"+n.Table, "", n.Dataset+"."+n.Table, "", n.Project, "").Replace(s.Message())
+}
+
 // failure turns a status into the port's error, and says whether the call is worth repeating.
 func (j *judge) failure(ctx context.Context, s *status.Status) (again bool, _ error) {
 	err := errors.New(s.Message())
@@ -166,7 +172,7 @@ func (j *judge) failure(ctx context.Context, s *status.Status) (again bool, _ er
 		return true, err
 	case code == storagepb.StorageError_KMS_PERMISSION_DENIED:
 		return false, warehouse.Refusef("%w (BigQuery's service account needs roles/cloudkms.cryptoKeyEncrypterDecrypter)", err)
-	case revokedLogin.MatchString(s.Message()):
+	case revokedLogin.MatchString(j.wording(s)):
 		return false, badLogin(err)
 	case strings.Contains(s.Message(), noToken):
 		return true, err

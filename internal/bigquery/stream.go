@@ -124,7 +124,7 @@ type appending struct {
 }
 
 var (
-	tooLarge       = regexp.MustCompile(`(?i)too large|larger than max|\b413\b`)
+	tooLarge       = regexp.MustCompile(`(?i)too large|larger than max|status code.*\b413\b`)
 	schemaMismatch = regexp.MustCompile(`(?i)mismatch|more fields than`)
 )
 
@@ -157,10 +157,10 @@ func (a *appending) attempt(ctx context.Context) error {
 	}
 	a.disconnect()
 	switch {
-	case tooLarge.MatchString(s.Message()):
+	case tooLarge.MatchString(a.judge.wording(s)):
 		return a.nothingAppended(warehouse.ErrTooLarge)
 	case storageCode(s) == storagepb.StorageError_SCHEMA_MISMATCH_EXTRA_FIELDS,
-		s.Code() == codes.InvalidArgument && schemaMismatch.MatchString(s.Message()):
+		s.Code() == codes.InvalidArgument && schemaMismatch.MatchString(a.judge.wording(s)):
 		return a.awaitSchema(ctx)
 	}
 	again, failure := a.judge.failure(ctx, s)

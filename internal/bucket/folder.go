@@ -17,6 +17,7 @@ import (
 	"sync"
 	"syscall"
 	"time"
+	"unicode/utf8"
 )
 
 // folderStore is the file system. Create-if-absent is safe among processes, and
@@ -176,7 +177,14 @@ func (*folderStore) readRange(_ context.Context, key, version string, offset, le
 	return &fileReader{f, io.NewSectionReader(f, offset, length), length}, nil
 }
 
+// errNotUTF8 keeps out the names that only a file system allows. A ledger could not record one as it
+// is, and so would not know the file again.
+var errNotUTF8 = errors.New("the path is not UTF-8 text; rename the file or its folder")
+
 func openFile(key string) (*os.File, Object, error) {
+	if !utf8.ValidString(key) {
+		return nil, Object{}, errNotUTF8
+	}
 	f, err := os.Open(localPath(key))
 	if err != nil {
 		return nil, Object{}, fileError(err)
@@ -205,6 +213,9 @@ func (r *fileReader) Read(p []byte) (int, error) {
 }
 
 func (s *folderStore) write(ctx context.Context, key string, body io.Reader, options WriteOptions) error {
+	if !utf8.ValidString(key) {
+		return errNotUTF8
+	}
 	if path.Clean("/"+key) != "/"+key {
 		return errors.New("a folder cannot hold a key with an empty, . or .. part")
 	}
