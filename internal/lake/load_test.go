@@ -389,6 +389,28 @@ func TestVerifyFindsWhatTheLedgerCannotKnow(t *testing.T) {
 	r.wantVerified()
 }
 
+func TestVerifyWithNoPeriodReadsTheNewestDays(t *testing.T) {
+	r := cloud(t)
+	r.fill(verifyDays+2, 2*day)
+	r.run(pipeline.Loaded)
+	r.put(hour(2*verifyDays*day, "missed.json"), ids(99))
+	if v := must(r.lake().Verify(t.Context(), pipeline.Period{})); len(v.Differences) != 0 || !strings.HasPrefix(v.Checked, "31 lines in 31 files since 2026-01-09") {
+		t.Errorf("%+v", v)
+	}
+	if v := must(r.lake().Verify(t.Context(), pipeline.Period{From: today.AddDate(-1, 0, 0)})); len(v.Differences) != 1 {
+		t.Errorf("%+v", v)
+	}
+}
+
+func TestUndatedFilesAreAsFreshAsTheirLoad(t *testing.T) {
+	r, started := local(t), time.Now()
+	r.put("partition=0/a.json", ids(1))
+	r.run(pipeline.Loaded)
+	if got := must(r.lake().Status(t.Context())); got.Newest.Before(started) {
+		t.Errorf("%+v", got)
+	}
+}
+
 func TestStatusAndCheck(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		r.put(hour(time.Hour, "a.json"), ids(1)+"bad\n")

@@ -140,7 +140,7 @@ func (u *unit) landed(counts pipeline.Counts, records map[string]record) {
 		if r.Outcome == pipeline.Failed {
 			rep.failures = append(rep.failures, r.failure(url))
 		} else if one.Rows = r.Shown.Rows; one.Rows > 0 {
-			newest = later(newest, one.Time)
+			newest = later(newest, cmp.Or(one.Time, r.At))
 		}
 		if r.inErrorBucket() {
 			rep.errorFiles++

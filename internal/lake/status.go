@@ -1,6 +1,7 @@
 package lake
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -72,7 +73,7 @@ func (r *run) addLoadedHours(ctx context.Context, status *pipeline.Status) error
 				u.Outcome = pipeline.Partial
 			}
 			if status.Units = append(status.Units, u); sum.Rows > 0 {
-				status.Newest = later(status.Newest, u.Time)
+				status.Newest = later(status.Newest, cmp.Or(u.Time, h.Loaded.At))
 			}
 		}
 	}

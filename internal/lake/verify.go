@@ -9,24 +9,31 @@ import (
 
 	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/pipeline"
-	"github.com/bqferry/bqferry/internal/row"
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
+
+// verifyDays is how many of the newest days with files Verify reads when it is given no period.
+const verifyDays = 31
 
 // audit is what Verify has found so far.
 type audit struct {
 	pipeline.Counts
 	files, gone int
+	// since is the first day that was read, if earlier ones were left out.
+	since string
 	differences []pipeline.Difference
 }
 
-// Verify implements pipeline.Pipeline. It reads every file again, and compares its lines with the
+// Verify implements pipeline.Pipeline. It reads the files again, and compares its lines with the
 // view's rows. The ledger only tells which unreadable files have been dismissed, and which
 // version in a mirror was a copy of which in the source.
 func (l *Lake) Verify(ctx context.Context, period pipeline.Period) (pipeline.Verification, error) {
 	a := &audit{differences: []pipeline.Difference{}}
 	err := l.inspect(ctx, period, func(r *run, ctx context.Context) error { return r.verify(ctx, a) })
 	checked := fmt.Sprintf("%s in %s", plural(a.Read, "line"), plural(a.files, "file"))
+	if a.since != "" {
+		checked += " since " + a.since + " (give --from for earlier days)"
+	}
 	if a.Dead > 0 {
 		checked += fmt.Sprintf("; %s that cannot load", plural(a.Dead, "line"))
 	}
@@ -40,15 +47,24 @@ func (l *Lake) Verify(ctx context.Context, period pipeline.Period) (pipeline.Ver
 }
 
 func (r *run) verify(ctx context.Context, a *audit) error {
-	found, err := r.discover(ctx, r.wholeWindow())
+	window := r.wholeWindow()
+	found, err := r.discover(ctx, window)
 	if err != nil {
 		return err
 	}
-	tasks := found.tasks(r.wholeWindow())
+	tasks := found.tasks(window)
 	if r.req.Period.IsZero() {
+		if len(tasks) > verifyDays {
+			tasks = tasks[len(tasks)-verifyDays:]
+			window.from, a.since = r.layout.place(tasks[0].folders[0]).from.Truncate(day), max(a.since, tasks[0].unit)
+		}
 		tasks = append(tasks, found.undatedTask()...)
 	}
-	inView, err := r.viewLoads(ctx)
+	scanned := window
+	if r.req.Period.IsZero() && len(found.undated) > 0 { // their rows are at the time of their load
+		scanned = span{}
+	}
+	inView, err := r.viewLoads(ctx, scanned)
 	if err != nil {
 		return err
 	}
@@ -64,7 +80,7 @@ func (r *run) verify(ctx context.Context, a *audit) error {
 	}
 	for url := range inView {
 		key, _ := r.source.Key(url)
-		if at := r.layout.place(folderOf(key)); at.within(r.window) && r.only == "" && (!at.dated || r.wholeWindow().overlaps(at.span)) {
+		if at := r.layout.place(folderOf(key)); at.within(r.window) && r.only == "" && (!at.dated || window.overlaps(at.span)) {
 			a.gone++
 		}
 	}
@@ -75,7 +91,7 @@ func (r *run) verify(ctx context.Context, a *audit) error {
 }
 
 // viewLoads returns what the view shows of each file, by URL.
-func (r *run) viewLoads(ctx context.Context) (map[string][]shownLoad, error) {
+func (r *run) viewLoads(ctx context.Context, window span) (map[string][]shownLoad, error) {
 	if r.ledger == nil {
 		return nil, nil
 	}
@@ -85,8 +101,11 @@ func (r *run) viewLoads(ctx context.Context) (map[string][]shownLoad, error) {
 		from = fmt.Sprintf("FROM %s WHERE %s", reader.QuoteTable(r.cfg.Table), table.AllPartitions(reader))
 	}
 	// A margin of two days allows for a change of time zone since the files were loaded.
-	if w := r.window; table.Partitioning.Column == row.SourceTimeColumn && !w.from.IsZero() && !w.to.IsZero() {
-		from += fmt.Sprintf(" AND _source_time >= '%s' AND _source_time < '%s'", w.from.Add(-2*day).Format(time.DateOnly), w.to.Add(2*day).Format(time.DateOnly))
+	if window.from.Year() > 1 {
+		from += " AND _source_time >= '" + window.from.Add(-2*day).Format(time.DateOnly) + "'"
+	}
+	if year := window.to.Year(); year > 1 && year < 9999 {
+		from += " AND _source_time < '" + window.to.Add(2*day).Format(time.DateOnly) + "'"
 	}
 	loads, err := r.shownLoads(ctx, from)
 	if errors.Is(err, warehouse.ErrNotFound) {
