@@ -31,9 +31,9 @@ type lakeInput struct {
 
 func (b *bench) lakeInputs() []lakeInput {
 	return []lakeInput{
-		{name: "one file", files: 1, rows: 2 * b.events},
-		{name: "one gzip file", files: 1, rows: 2 * b.events, gzip: true},
-		{name: "small files of 5 events", files: max(1, b.events/5), rows: 5 * max(1, b.events/5)},
+		{name: "one file", files: 1, rows: b.events},
+		{name: "one gzip file", files: 1, rows: b.events, gzip: true},
+		{name: "small files of 5 events", files: max(1, b.events/10), rows: 5 * max(1, b.events/10)},
 	}
 }
 
@@ -101,9 +101,6 @@ func lakeToBigQuery(b *bench) error {
 			if !b.wants(in.name, baseline, bqferry) {
 				continue
 			}
-			if i == 0 {
-				in.rows = b.events // the baseline's broker holds them all in memory
-			}
 			err := b.withLake(in, func(dir string, w workload) error {
 				if i > 0 {
 					return b.compare(w, c.load(dir, w.rows))
@@ -123,7 +120,7 @@ func lakeToBigQuery(b *bench) error {
 // lakeMemory repeats 100 MB of events, up to 5 GB, at the default -events.
 func lakeMemory(b *bench) error {
 	var events bytes.Buffer
-	rows := max(1, 2*b.events/5)
+	rows := max(1, b.events/5)
 	for i := range rows {
 		events.Write(append(eventJSON(i), '\n'))
 	}

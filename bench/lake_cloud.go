@@ -125,7 +125,7 @@ func wantOutcome(want string) func([]byte) error {
 }
 
 func lakeTick(b *bench) error {
-	for _, days := range []int{max(1, b.events/50_000), 10 * max(1, b.events/50_000)} {
+	for _, days := range []int{max(1, b.events/200_000), 10 * max(1, b.events/200_000)} {
 		if err := b.withCloud(func(c *cloud) error { return c.idleRun(days) }); err != nil {
 			return err
 		}

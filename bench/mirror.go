@@ -21,7 +21,7 @@ type mirrorCase struct {
 }
 
 func mirrorBesideRclone(b *bench) error {
-	small := max(1, b.events/250)
+	small := max(1, b.events/500)
 	for _, m := range []mirrorCase{
 		{name: "small and large files", small: small, large: 4},
 		{name: "small files, 20 ms a request", small: small, latency: 20 * time.Millisecond},
@@ -40,7 +40,7 @@ func mirrorBesideRclone(b *bench) error {
 func (m mirrorCase) run(c *cloud) error {
 	w := workload{name: m.name, rows: m.small + m.large}
 	line := append(eventJSON(0), '\n')
-	for size, files := range map[int]int{16 << 10: m.small, (16<<10 + 1) + c.b.events*537: m.large} {
+	for size, files := range map[int]int{16 << 10: m.small, (16<<10 + 1) + c.b.events*268: m.large} {
 		keys := make([]string, files)
 		for i := range keys {
 			keys[i] = fmt.Sprintf("dt=2026-03-01/%d-%d.json", i, size)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
@@ -31,27 +32,40 @@ func (r *run) sample(ctx context.Context, tasks []*task, shape *row.Shape) (bool
 	s := &sampler{shape: shape, scratch: row.Batch{Schema: row.NewSchema(nil, row.Rules{})}}
 	quiet := *r // what goes wrong is met again by the sync, and reported then
 	quiet.report = r.report.quiet()
-	for _, t := range tasks {
-		files, err := quiet.newUnit(t).files(ctx)
+	// The first day is mostly enough, so only where days are small are several taken at once.
+	for days := 1; len(tasks) > 0 && !s.done(); days = min(2*days, parallelUnits) {
+		next := tasks[:min(days, len(tasks))]
+		tasks = tasks[len(next):]
+		listed := make([][]file, len(next))
+		err := bucket.Each(ctx, next, func(ctx context.Context, t *task) (err error) {
+			listed[slices.Index(next, t)], err = quiet.newUnit(t).files(ctx)
+			return err
+		})
+		if err == nil {
+			err = s.readAll(ctx, slices.Concat(listed...))
+		}
 		if err != nil {
 			return false, err
-		}
-		for len(files) > 0 && !s.full() && s.unreadable.Load() <= maxUnreadable {
-			n, size := 1, files[0].Size
-			for ; n < min(len(files), bucket.Parallel) && size+files[n].Size < blockSize; n++ {
-				size += files[n].Size
-			}
-			if err := s.read(ctx, files[:n]); err != nil {
-				return false, err
-			}
-			files = files[n:]
-		}
-		if s.full() {
-			break
 		}
 	}
 	return s.records > 0, nil
 }
+
+func (s *sampler) readAll(ctx context.Context, files []file) error {
+	for len(files) > 0 && !s.done() {
+		n, size := 1, files[0].Size
+		for ; n < min(len(files), bucket.Parallel) && size+files[n].Size < blockSize; n++ {
+			size += files[n].Size
+		}
+		if err := s.read(ctx, files[:n]); err != nil {
+			return err
+		}
+		files = files[n:]
+	}
+	return nil
+}
+
+func (s *sampler) done() bool { return s.full() || s.unreadable.Load() > maxUnreadable }
 
 func (s *sampler) full() bool { return s.records >= target.SampleSize || s.size >= 2*maxHeld }
 

@@ -20,7 +20,7 @@ type audit struct {
 	pipeline.Counts
 	files, gone int
 	// since is the first day that was read, if earlier ones were left out.
-	since string
+	since       string
 	differences []pipeline.Difference
 }
 
