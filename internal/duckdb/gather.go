@@ -75,20 +75,34 @@ func (f *file) runTogether(ctx context.Context, l *layout, group []*waiter) {
 		jobs[i] = w.job
 	}
 	err := f.transact(ctx, func(t *tx) {
-		var shape string
-		var want int64
-		for i, w := range group {
-			paths := t.localPaths(w.job)
-			// Given files that differ, DuckDB would read them all as it reads the first.
-			var columns string
-			t.one("SELECT string_agg(column_name || ' ' || column_type, ',') FROM (DESCRIBE FROM "+call("read_parquet", paths[:min(1, len(paths))])+")", nil, &columns)
-			if i > 0 && columns != shape {
-				t.fail(errRollBack)
+		var paths, firsts []string
+		owners := make(map[string]*waiter)
+		for _, w := range group {
+			own := t.localPaths(w.job)
+			paths, firsts, w.loaded = append(paths, own...), append(firsts, own[:min(1, len(own))]...), 0
+			for _, path := range own {
+				owners[path] = w
 			}
-			t.one("SELECT count(*) FROM "+call("read_parquet", paths), nil, &w.loaded)
-			shape, want = columns, want+w.loaded
-			t.record(w.job, outcome{loaded: w.loaded})
 		}
+		// Given files that differ, DuckDB would read them all as it reads the first.
+		var shapes int
+		t.one("SELECT count(DISTINCT shape) FROM (SELECT list(CAST(struct_pack(name, type, type_length, repetition_type, num_children, converted_type, "+
+			"scale, precision, logical_type, duckdb_type) AS VARCHAR) ORDER BY column_id) AS shape FROM parquet_schema("+fileList(firsts)+") GROUP BY file_name)", nil, &shapes)
+		if shapes != 1 || len(owners) != len(paths) {
+			t.fail(errRollBack)
+		}
+		var path string
+		var rows, want int64
+		t.each("SELECT file_name, num_rows FROM parquet_file_metadata("+fileList(paths)+")", nil, []any{&path, &rows}, func() {
+			if w := owners[path]; w != nil { // otherwise the counts disagree below
+				w.loaded, want = w.loaded+rows, want+rows
+			}
+		})
+		outcomes := make(map[string]outcome)
+		for _, w := range group {
+			outcomes[w.job.ID] = outcome{loaded: w.loaded}
+		}
+		t.record(outcomes)
 		if t.err == nil && f.load(t, l, nil, jobs) != want {
 			t.fail(errRollBack)
 		}

@@ -87,7 +87,7 @@ func (f *file) run(ctx context.Context, job warehouse.Job) (o outcome, err error
 			w.alone = true
 			return f.transact(ctx, func(t *tx) {
 				o.loaded = f.load(t, l, scratch, []warehouse.Job{job})
-				t.record(job, o)
+				t.record(map[string]outcome{job.ID: o})
 			})
 		})
 	}
@@ -96,11 +96,16 @@ func (f *file) run(ctx context.Context, job warehouse.Job) (o outcome, err error
 		return o, err
 	}
 	o = outcome{failure: sql.NullString{String: failure.Error(), Valid: true}, badData: errors.Is(failure, warehouse.ErrBadData)}
-	return o, f.transact(ctx, func(t *tx) { t.record(job, o) })
+	return o, f.transact(ctx, func(t *tx) { t.record(map[string]outcome{job.ID: o}) })
 }
 
-func (t *tx) record(job warehouse.Job, o outcome) {
-	t.exec("INSERT INTO _bqferry.jobs VALUES (?, ?, ?, ?, ?)", job.ID, time.Now(), o.loaded, o.failure, o.badData)
+// record stores how jobs ended, by their IDs.
+func (t *tx) record(outcomes map[string]outcome) {
+	var args []any
+	for id, o := range outcomes {
+		args = append(args, id, time.Now(), o.loaded, o.failure, o.badData)
+	}
+	t.exec("INSERT INTO _bqferry.jobs VALUES "+strings.Repeat(", (?, ?, ?, ?, ?)", len(outcomes))[2:], args...)
 }
 
 // failureOf returns why a job can never land, or nil if running it again may help.
@@ -121,6 +126,7 @@ func failureOf(err error) error {
 func (f *file) load(t *tx, l, scratch *layout, jobs []warehouse.Job) int64 {
 	var files []staged
 	var within string
+	var replaced []string
 	for _, job := range jobs {
 		var err error
 		within, err = l.InPartition(f, job.Partition)
@@ -128,11 +134,14 @@ func (f *file) load(t *tx, l, scratch *layout, jobs []warehouse.Job) int64 {
 			t.fail(warehouse.Refusef("it is not a table with a partition %q", job.Partition))
 		}
 		if job.Replace {
-			t.exec(fmt.Sprintf("DELETE FROM %s WHERE %s", l.sql(), within))
+			replaced = append(replaced, within)
 		}
 		if scratch == nil {
 			files = append(files, t.filesOf(job)...)
 		}
+	}
+	if len(replaced) > 0 {
+		t.exec(fmt.Sprintf("DELETE FROM %s WHERE (%s)", l.sql(), strings.Join(replaced, ") OR (")))
 	}
 	job := jobs[0]
 	switch {

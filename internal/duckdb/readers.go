@@ -20,12 +20,16 @@ var globCharacters = regexp.MustCompile(`[*?[]`)
 // call spells a call of one of DuckDB's readers. Path keys are ours to read: it would take them
 // from every folder above too.
 func call(function string, paths []string, options ...string) string {
+	return fmt.Sprintf("%s(%s, %s)", function, fileList(paths),
+		strings.Join(append(options, "hive_partitioning = false", "filename = "+literal(fileColumn)), ", "))
+}
+
+func fileList(paths []string) string {
 	files := make([]string, len(paths))
 	for i, path := range paths {
 		files[i] = literal(globCharacters.ReplaceAllString(path, "[$0]"))
 	}
-	return fmt.Sprintf("%s([%s], %s)", function, strings.Join(files, ", "),
-		strings.Join(append(options, "hive_partitioning = false", "filename = "+literal(fileColumn)), ", "))
+	return "[" + strings.Join(files, ", ") + "]"
 }
 
 // recordOf returns the columns that a reader gives.
