@@ -244,7 +244,8 @@ func TestFolderIsLeftClean(t *testing.T) {
 
 func TestParse(t *testing.T) {
 	dir := must(filepath.EvalSymlinks(t.TempDir()))
-	if err := errors.Join(os.Mkdir(dir+"/data", 0o700), os.Symlink(dir+"/data", dir+"/link")); err != nil {
+	if err := errors.Join(os.Mkdir(dir+"/data", 0o700), os.Symlink(dir+"/data", dir+"/link"),
+		os.WriteFile(dir+"/far.json", nil, 0o600), os.Symlink("../far.json", dir+"/data/out.json"), os.Symlink("far.json", dir+"/alias.json")); err != nil {
 		t.Fatal(err)
 	}
 	for raw, want := range map[string]string{
@@ -254,6 +255,8 @@ func TestParse(t *testing.T) {
 		"./data/../data/":                   "file://" + dir + "/data",
 		"link/new/a.json":                   "file://" + dir + "/data/new/a.json",
 		"file://" + dir + "/link":           "file://" + dir + "/data",
+		"link/out.json":                     "file://" + dir + "/data/out.json",
+		"alias.json":                        "file://" + dir + "/far.json",
 		"s3://key:secret@lake":              "credentials come from the environment",
 		"gs://lake?token=secret":            `not "token"`,
 		"gs://lake?endpoint=localhost:4443": "endpoint= must be",

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"path/filepath"
 	"strings"
 )
@@ -82,8 +83,15 @@ func parsePath(path, dir string) (Location, error) {
 	if err != nil {
 		return Location{}, err
 	}
-	return Location{Scheme: Folder, Path: strings.Trim(filepath.ToSlash(resolveLinks(path)), "/")}, nil
+	// A link to a file elsewhere keeps the name that a listing of its folder gives it.
+	folder := keyOf(resolveLinks(filepath.Dir(path))) + "/"
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && !isAlias(folder, folder+filepath.Base(path)) {
+		return Location{Scheme: Folder, Path: strings.TrimPrefix(folder, "/") + filepath.Base(path)}, nil
+	}
+	return Location{Scheme: Folder, Path: keyOf(resolveLinks(path))}, nil
 }
+
+func keyOf(path string) string { return strings.Trim(filepath.ToSlash(path), "/") }
 
 // resolveLinks follows the symbolic links in path, as far as it exists.
 func resolveLinks(path string) string {
