@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	duck "github.com/duckdb/duckdb-go/v2"
@@ -124,7 +125,7 @@ func dataError(err error) error {
 		return err
 	}
 	failure, ok := errors.AsType[*duck.Error](err)
-	if !ok || isFault(failure) && !damagedFile.MatchString(failure.Msg) && !strings.Contains(failure.Msg, "onstraint") {
+	if !ok || isFault(failure) && !blamesData(failure) {
 		return nil
 	}
 	_, message, ours := strings.Cut(failure.Msg, refusal)
@@ -136,4 +137,20 @@ func dataError(err error) error {
 		message = readerMessage(message)
 	}
 	return warehouse.Mark(errors.New(message), warehouse.ErrBadData)
+}
+
+// machineFaults say nothing of the data, whatever else their messages hold.
+var machineFaults = []syscall.Errno{
+	syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG, syscall.EIO, syscall.EROFS, syscall.EACCES, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM,
+}
+
+// blamesData reports whether what DuckDB reports as a fault is one of a file or its rows. That shows
+// only in the message, which also has paths, so a folder named parquet must not decide it.
+func blamesData(failure *duck.Error) bool {
+	message := strings.ToLower(failure.Msg)
+	if isType(failure, duck.ErrorTypeOutOfMemory, duck.ErrorTypeFatal) ||
+		slices.ContainsFunc(machineFaults, func(fault syscall.Errno) bool { return strings.Contains(message, fault.Error()) }) {
+		return false
+	}
+	return damagedFile.MatchString(message) || strings.Contains(message, "constraint")
 }

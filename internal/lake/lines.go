@@ -177,6 +177,10 @@ func (s splitter) longLine(ctx context.Context, text io.Reader, b *block) (rest 
 			b.text = append(make([]byte, 0, maxLine+2*blockSize), b.text...) // only the pages used are resident
 		}
 		if len(b.text) > maxLine+1 {
+			// Such a line can go on for hours, out of a few compressed bytes.
+			if err := ctx.Err(); err != nil {
+				return nil, false, err
+			}
 			b.text, b.tooLong = b.text[:0], true
 		}
 		start := len(b.text)
