@@ -169,6 +169,8 @@ type feeder struct {
 	buffer, rest []byte
 	skip, take   int64
 	record       *vector
+	// itemBytes is the memory of the chunk's lists. An item takes room for its NULLs too, unlike on the wire.
+	itemBytes int
 }
 
 func (f *feed) ColumnInfos() []duck.ColumnInfo { return []duck.ColumnInfo{{Name: "r", T: f.info}} }
@@ -186,7 +188,11 @@ func (f *feed) Init() duck.ParallelTableSourceInfo {
 	return duck.ParallelTableSourceInfo{MaxThreads: min(runtime.GOMAXPROCS(0), 1+int(size/threadBytes))}
 }
 
-func (f *feed) NewLocalState() any { return &feeder{record: newRecordVector(f.schema)} }
+func (f *feed) NewLocalState() any {
+	r := new(feeder)
+	r.record = newRecordVector(f.schema, &r.itemBytes)
+	return r
+}
 
 // chunkBytes ends a chunk early, so that large rows do not make a huge one.
 const chunkBytes = 8 << 20
@@ -204,9 +210,17 @@ func (f *feed) FillChunk(state any, chunk duck.DataChunk) (err error) {
 	// The driver's own setters take a map for each record, and it does not export the chunk's handle.
 	handle := mapping.DataChunk{Ptr: reflect.ValueOf(chunk).FieldByName("chunk").Field(0).UnsafePointer()}
 	capacity := duck.GetDataChunkCapacity()
-	r.record.reset(mapping.DataChunkGetVector(handle, 0), capacity)
+	// The chunk's own vector grows within DuckDB's memory limit, and at that limit the C API throws an
+	// exception that ends the process. So the rows go into a vector of ours, which the chunk then shares.
+	column := mapping.DataChunkGetVector(handle, 0)
+	columnType := mapping.VectorGetColumnType(column)
+	defer mapping.DestroyLogicalType(&columnType)
+	own := mapping.CreateVector(columnType, mapping.IdxT(capacity))
+	defer mapping.DestroyVector(&own)
+
+	r.record.reset(own, capacity)
 	n, size := 0, 0
-	for n < capacity && size < chunkBytes {
+	for r.itemBytes = 0; n < capacity && size+r.itemBytes < chunkBytes; {
 		wire, err := f.nextRow(r)
 		if errors.Is(err, io.EOF) {
 			break
@@ -217,6 +231,7 @@ func (f *feed) FillChunk(state any, chunk duck.DataChunk) (err error) {
 		n, size = n+1, size+len(wire)
 	}
 	r.record.finish()
+	mapping.VectorReferenceVector(column, own)
 	return chunk.SetSize(n)
 }
 

@@ -21,6 +21,9 @@ type vector struct {
 	// items are those of a list, of which used are taken.
 	items          *vector
 	used, capacity int
+	// itemSize is about what each item takes, and itemBytes adds that up over all the chunk's lists.
+	itemSize  int
+	itemBytes *int
 }
 
 // listEntry is duckdb_list_entry.
@@ -32,15 +35,15 @@ type shortText struct {
 	text   [12]byte
 }
 
-func newRecordVector(schema *row.Schema) *vector {
+func newRecordVector(schema *row.Schema, itemBytes *int) *vector {
 	v := &vector{fields: make([]*vector, len(schema.Fields))}
 	for i, f := range schema.Fields {
 		v.fields[i] = &vector{}
 		if f.Type == row.Record {
-			v.fields[i] = newRecordVector(f.Record)
+			v.fields[i] = newRecordVector(f.Record, itemBytes)
 		}
 		if f.Mode == row.Repeated {
-			v.fields[i] = &vector{items: v.fields[i]}
+			v.fields[i] = &vector{items: v.fields[i], itemSize: (1 + row.Count(f.Fields)) * int(unsafe.Sizeof(shortText{})), itemBytes: itemBytes}
 		}
 	}
 	return v
@@ -97,6 +100,7 @@ func (v *vector) add(i int, c row.Cell) {
 	entry.length++
 	v.items.set(v.used, c)
 	v.used++
+	*v.itemBytes += v.itemSize
 }
 
 func at[T any](v *vector, i int) *T {
