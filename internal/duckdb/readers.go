@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -27,7 +28,11 @@ func call(function string, paths []string, options ...string) string {
 func fileList(paths []string) string {
 	files := make([]string, len(paths))
 	for i, path := range paths {
-		files[i] = literal(globCharacters.ReplaceAllString(path, "[$0]"))
+		pattern := globCharacters.ReplaceAllString(path, "[$0]")
+		if os.PathSeparator == '/' { // a pattern is split at backslashes too, and has no escape for one
+			pattern = strings.ReplaceAll(pattern, `\`, "?")
+		}
+		files[i] = literal(pattern)
 	}
 	return "[" + strings.Join(files, ", ") + "]"
 }

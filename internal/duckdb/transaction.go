@@ -166,6 +166,11 @@ func plain(err error) error {
 	switch {
 	case !ok:
 		return err
+	case isFault(failure) && strings.Contains(failure.Msg, "has been invalidated") && strings.Contains(failure.Msg, "Original error: "):
+		// DuckDB's own advice is to detach the file, which only this process could do.
+		_, cause, _ := strings.Cut(failure.Msg, "Original error: ")
+		return &duck.Error{Type: duck.ErrorTypeFatal, Msg: "DuckDB has closed the file after a failure; " +
+			"remove the cause, and start bqferry again: " + cause}
 	case isFault(failure):
 		return failure
 	case missingTable.MatchString(failure.Msg):

@@ -216,8 +216,12 @@ var keyTypes = []row.Type{
 
 var pathSafe = regexp.MustCompile(`^[\pL\pN]([\pL\pM\pN_. -]*[\pL\pM\pN])?$|^-\d+$`)
 
+// plainName matches the column names that BigQuery is known to take as a path's keys.
+var plainName = regexp.MustCompile(`^\w+$`)
+
 // inPath reports whether a value can go in a staged file's path. Whether BigQuery undoes escapes
 // there is not documented, so a value that would need one does not.
 func inPath(value string, c row.Column) bool {
-	return slices.Contains(keyTypes[:3], c.Type) && pathSafe.MatchString(value) && !strings.EqualFold(value, "null") && len(value) < 128
+	return slices.Contains(keyTypes[:3], c.Type) && plainName.MatchString(c.Name) &&
+		pathSafe.MatchString(value) && !strings.EqualFold(value, "null") && len(value) < 128
 }
