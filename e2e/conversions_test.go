@@ -11,6 +11,7 @@ import (
 
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/row"
+	"github.com/bqferry/bqferry/internal/testenv"
 )
 
 // conversionCase is some records, a table's schema or null, and what each record must become.
@@ -24,6 +25,10 @@ type conversionCase struct {
 		Dead    string
 		Skip    bool
 	}
+}
+
+func conversionCases(t *testing.T) []conversionCase {
+	return jsonLines[conversionCase](t, readFileText(t, testenv.Shared(t, "cases", "conversions.jsonl")))
 }
 
 // compare checks a run's result and the table's rows, whose _source_line numbers the records from 1.

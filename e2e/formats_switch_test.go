@@ -6,13 +6,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	bq "google.golang.org/api/bigquery/v2"
-
-	"github.com/bqferry/bqferry/internal/bqtest"
 )
 
 // The tables and offsets are as Dataflow's template leaves them.
 func TestSwitchFromDataflow(t *testing.T) {
-	r := newFormatRig(t, bqtest.Start(t, bqtest.Options{}), kfake.SeedTopics(1, "shop"))
+	r := newFormatRig(t, onBigQuery(t), kfake.SeedTopics(1, "shop"))
 	column := func(name, typ, mode string, fields ...*bq.TableFieldSchema) *bq.TableFieldSchema {
 		return &bq.TableFieldSchema{Name: name, Type: typ, Mode: mode, Fields: fields}
 	}
@@ -27,7 +25,7 @@ func TestSwitchFromDataflow(t *testing.T) {
 			column("errorMessage", "STRING", "NULLABLE"), column("stacktrace", "STRING", "NULLABLE"),
 		},
 	} {
-		if err := r.bigQuery.CreateTable(name, &bq.Table{Schema: &bq.TableSchema{Fields: fields}}); err != nil {
+		if err := r.server.CreateTable(name, &bq.Table{Schema: &bq.TableSchema{Fields: fields}}); err != nil {
 			t.Fatal(err)
 		}
 	}

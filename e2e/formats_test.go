@@ -13,39 +13,31 @@ import (
 	"github.com/twmb/franz-go/pkg/sr"
 	"github.com/twmb/franz-go/pkg/sr/srfake"
 
-	"github.com/bqferry/bqferry/internal/bqtest"
 	"github.com/bqferry/bqferry/internal/decode/decodetest"
 	"github.com/bqferry/bqferry/internal/pipeline"
 )
 
-// formatRig is a workspace with a warehouse, a broker and a schema registry.
+// formatRig is a site with a broker and a schema registry.
 type formatRig struct {
-	*workspace
+	*site
 	kafka    *broker
 	registry *srfake.Registry
-	// bigQuery is nil on DuckDB.
-	bigQuery *bqtest.Server
 }
 
-func newFormatRig(t *testing.T, bigQuery *bqtest.Server, options ...kfake.Opt) *formatRig {
-	r := &formatRig{workspace: newWorkspace(t), kafka: startKafka(t, options...), registry: srfake.New(), bigQuery: bigQuery}
+func newFormatRig(t *testing.T, s *site, options ...kfake.Opt) *formatRig {
+	r := &formatRig{site: s, kafka: startKafka(t, options...), registry: srfake.New()}
 	t.Cleanup(r.registry.Close)
 	return r
 }
 
 func withFormatRigs(t *testing.T, test func(*testing.T, *formatRig), options ...kfake.Opt) {
-	t.Run("duckdb", func(t *testing.T) { test(t, newFormatRig(t, nil, options...)) })
-	t.Run("bigquery", func(t *testing.T) { test(t, newFormatRig(t, bqtest.Start(t, bqtest.Options{}), options...)) })
+	onBothWarehouses(t, func(t *testing.T, s *site) { test(t, newFormatRig(t, s, options...)) })
 }
 
 // configure writes a config of one stream, with these keys beside its broker and registry.
 func (r *formatRig) configure(keys string) {
-	warehouse := "bqferry.duckdb"
-	if r.bigQuery != nil {
-		warehouse = r.bigQuery.URL()
-	}
-	r.write("bqferry.yaml", fmt.Sprintf("warehouse: %q\nstreams:\n  - {brokers: [%q], registry: {url: %q}, flush_interval: 100ms, %s}\n",
-		warehouse, r.kafka.Addr, r.registry.URL(), keys))
+	r.write("bqferry.yaml", fmt.Sprintf("streams:\n  - {brokers: [%q], registry: {url: %q}, flush_interval: 100ms, %s}\n",
+		r.kafka.Addr, r.registry.URL(), keys))
 }
 
 // avro registers a schema, and returns it as goavro reads it.
@@ -78,7 +70,7 @@ func (r *formatRig) wantRows(columns, table string, want ...string) {
 }
 
 func (r *formatRig) quote(table string) string {
-	if r.bigQuery != nil {
+	if r.server != nil {
 		return "raw.`" + table + "`"
 	}
 	return `raw."` + table + `"`
@@ -172,7 +164,7 @@ func TestSchemasAndVersionsShareATopic(t *testing.T) {
 }
 
 func TestStreamWaitsForTheRegistry(t *testing.T) {
-	r := newFormatRig(t, nil, kfake.SeedTopics(1, "shop"))
+	r := newFormatRig(t, onDuckDB(t), kfake.SeedTopics(1, "shop"))
 	var status atomic.Int32
 	status.Store(http.StatusServiceUnavailable)
 	r.registry.Intercept(func(w http.ResponseWriter, _ *http.Request) bool {

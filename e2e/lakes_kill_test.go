@@ -1,12 +1,9 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync"
@@ -14,24 +11,23 @@ import (
 	"testing"
 	"time"
 
-	"github.com/bqferry/bqferry/internal/bqtest"
 	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/bucket/buckettest"
 )
 
 // lakeProducer uploads versions of files to S3, and remembers what the warehouse must then hold.
 type lakeProducer struct {
-	*lakeSite
+	*site
 	source  *bucket.Bucket
 	history []string
 	current map[string][]string
 	bad     map[string]bool
 }
 
-func newLakeProducer(t *testing.T, s *lakeSite) *lakeProducer {
+func newLakeProducer(t *testing.T, s *site) *lakeProducer {
 	url := buckettest.S3(t, "lake").URL("lake/t")
 	s.write("bqferry.yaml", fmt.Sprintf("lakes:\n  - {source: %q, table: raw.t, errors: %q}\n", url, s.place("bos-errors")))
-	return &lakeProducer{lakeSite: s, source: buckettest.Open(t, url), current: map[string][]string{}, bad: map[string]bool{}}
+	return &lakeProducer{site: s, source: buckettest.Open(t, url), current: map[string][]string{}, bad: map[string]bool{}}
 }
 
 // upload writes a version whose records are unlike any before, and have a new field.
@@ -65,39 +61,6 @@ func (p *lakeProducer) wantExactlyOnce() {
 	}
 }
 
-// fate is what becomes of one write to the bucket or the warehouse.
-type fate int
-
-const (
-	fateServed fate = iota
-	fateNeverArrives
-	fateAnswerLost
-)
-
-// decideWrites asks decide about each write.
-func (s *lakeSite) decideWrites(decide func() fate) {
-	s.gcs.SetHook(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		if r.Method == http.MethodGet {
-			next.ServeHTTP(w, r)
-			return
-		}
-		switch decide() {
-		case fateServed:
-			next.ServeHTTP(w, r)
-			return
-		case fateAnswerLost:
-			next.ServeHTTP(httptest.NewRecorder(), r)
-		}
-		panic(http.ErrAbortHandler)
-	})
-	s.server.SetHook(func(_ context.Context, call bqtest.Call) error {
-		if !strings.HasSuffix(call.Method, ".insert") && !strings.HasSuffix(call.Method, ".patch") {
-			return nil
-		}
-		return []error{fateServed: nil, fateNeverArrives: http.ErrAbortHandler, fateAnswerLost: bqtest.ErrLoseAnswer}[decide()]
-	})
-}
-
 // Each round kills a run at its next write: of the first load into a new table, and of a later one
 // that replaces files, adds a column, and moves copies in and out of the error bucket.
 func TestALakeIsKilledAtEveryWrite(t *testing.T) {
@@ -109,7 +72,7 @@ func TestALakeIsKilledAtEveryWrite(t *testing.T) {
 				step, killed := 0, true
 				for ; killed; step++ {
 					if p == nil || firstLoad {
-						p = newLakeProducer(t, lakeOnBigQuery(t))
+						p = newLakeProducer(t, onBigQuery(t))
 					}
 					p.upload("dt=2026-03-01/a.json", 1+step%3, step%2 == 0)
 					p.upload("dt=2026-03-01/b.json", 1, step%2 == 1)
@@ -148,7 +111,7 @@ func (p *lakeProducer) killAtWrite(n int, last fate) (killed bool) {
 }
 
 func TestThreeLakeProcessesRaceWithKillsAndLostAnswers(t *testing.T) {
-	p := newLakeProducer(t, lakeOnBigQuery(t))
+	p := newLakeProducer(t, onBigQuery(t))
 	var mu sync.Mutex
 	var running [3]*process
 	uploads, faults := rand.New(rand.NewPCG(4, 1)), rand.New(rand.NewPCG(4, 2))
@@ -199,7 +162,7 @@ func TestThreeLakeProcessesRaceWithKillsAndLostAnswers(t *testing.T) {
 
 // The kills fall at shares of the time that a whole run has just taken, whatever the machine's speed.
 func TestALakeOnDuckDBIsKilledAtAnyMoment(t *testing.T) {
-	p := newLakeProducer(t, lakeOnDuckDB(t))
+	p := newLakeProducer(t, onDuckDB(t))
 	const rounds = 10
 	var whole time.Duration
 	for round := range rounds {

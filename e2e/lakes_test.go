@@ -12,59 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
-	"github.com/bqferry/bqferry/internal/bqtest"
 	"github.com/bqferry/bqferry/internal/bucket/buckettest"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/testenv"
 )
-
-// lakeSite is a workspace with a warehouse and a bucket. The servers are nil for DuckDB.
-type lakeSite struct {
-	*workspace
-	gcs    *buckettest.Server
-	server *bqtest.Server
-}
-
-func lakeOnDuckDB(t *testing.T) *lakeSite { return &lakeSite{workspace: newWorkspace(t)} }
-
-func lakeOnBigQuery(t *testing.T) *lakeSite {
-	s := &lakeSite{workspace: newWorkspace(t), gcs: buckettest.GCS(t, "own", "bos-lake", "bos-errors")}
-	s.server = bqtest.Start(t, bqtest.Options{GCSEndpoint: s.gcs.Endpoint})
-	s.Env = []string{"BQFERRY_WAREHOUSE=" + s.server.URL(), "BQFERRY_BUCKET=" + s.gcs.URL("own")}
-	return s
-}
-
-func onBothLakeSites(t *testing.T, test func(*testing.T, *lakeSite)) {
-	t.Run("duckdb", func(t *testing.T) { test(t, lakeOnDuckDB(t)) })
-	t.Run("bigquery", func(t *testing.T) { test(t, lakeOnBigQuery(t)) })
-}
-
-// place returns the URL of a bucket in Cloud Storage, or of a folder that stands in for it.
-func (s *lakeSite) place(name string) string {
-	if s.gcs == nil {
-		return filepath.Join(s.Dir, name)
-	}
-	return s.gcs.URL(name)
-}
-
-// values returns the column v of a query, sorted.
-func (s *lakeSite) values(sql string) (values []string) {
-	s.t.Helper()
-	for _, r := range s.query(sql) {
-		values = append(values, fmt.Sprint(r["v"]))
-	}
-	slices.Sort(values)
-	return values
-}
-
-func (s *lakeSite) wantValues(sql string, want ...string) {
-	s.t.Helper()
-	if diff := cmp.Diff(slices.Sorted(slices.Values(want)), s.values(sql)); diff != "" {
-		s.t.Fatalf("%s (-want +got):\n%s", sql, diff)
-	}
-}
 
 // startMinIOLake starts MinIO on loopback with the bucket "lake", and returns the options of its URLs.
 func startMinIOLake(t *testing.T, w *workspace) (options string) {
@@ -96,7 +47,7 @@ func startMinIOLake(t *testing.T, w *workspace) (options string) {
 }
 
 func TestLakeFromMinIO(t *testing.T) {
-	onBothLakeSites(t, func(t *testing.T, s *lakeSite) {
+	onBothWarehouses(t, func(t *testing.T, s *site) {
 		sourceURL := "s3://lake/topics/orders" + startMinIOLake(t, s.workspace)
 		source, errorBucket := buckettest.Open(t, sourceURL), buckettest.Open(t, s.place("bos-errors"))
 		s.write("bqferry.yaml", fmt.Sprintf("lakes:\n  - source: %q\n    table: raw.orders\n    mirror: %q\n    errors: %q\n    evolve: ${EVOLVE:-false}\n",
@@ -145,12 +96,9 @@ func TestLakeFromMinIO(t *testing.T) {
 }
 
 func TestConversionCasesThroughLoad(t *testing.T) {
-	text, err := os.ReadFile(testenv.Shared(t, "cases", "conversions.jsonl"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	onBothLakeSites(t, func(t *testing.T, s *lakeSite) {
-		for i, c := range jsonLines[conversionCase](t, string(text)) {
+	cases := conversionCases(t)
+	onBothWarehouses(t, func(t *testing.T, s *site) {
+		for i, c := range cases {
 			t.Run(c.ID, func(t *testing.T) {
 				w := *s.workspace
 				w.t = t
@@ -167,7 +115,7 @@ func TestConversionCasesThroughLoad(t *testing.T) {
 }
 
 func TestAYearOfHourlyFoldersTakesAJobADay(t *testing.T) {
-	s := lakeOnBigQuery(t)
+	s := onBigQuery(t)
 	start := time.Date(2025, 1, 1, 0, 0, 0, 0, time.UTC)
 	for i := range 365 * 24 {
 		s.write(start.Add(time.Duration(i)*time.Hour).Format("lake/year=2006/month=01/day=02/hour=15/a.json"), fmt.Sprintf(`{"id":%d}`, i))
@@ -179,8 +127,8 @@ func TestAYearOfHourlyFoldersTakesAJobADay(t *testing.T) {
 	}
 }
 
-func TestABurstOfEventsMakesAFewJobs(t *testing.T) {
-	s := lakeOnBigQuery(t)
+func TestABurstOfEventsMakesAFewJobsOnBigQuery(t *testing.T) {
+	s := onBigQuery(t)
 	s.write("bqferry.yaml", fmt.Sprintf("lakes:\n  - {source: %q, table: raw.t}\n", s.place("bos-lake/orders")))
 	_, url := s.serve("--no-schedule")
 	source := buckettest.Open(t, s.place("bos-lake"))

@@ -99,6 +99,15 @@ func (w *workspace) write(name, content string) string {
 	return path
 }
 
+func readFileText(t *testing.T, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(data)
+}
+
 // output is what a process printed, and how it ended. Code is -1 if a signal killed it.
 type output struct {
 	Stdout, Stderr string

@@ -137,7 +137,7 @@ func TestInterruptStopsARunThatWaits(t *testing.T) {
 	}
 }
 
-func TestBurstOfEventsMakesAFewJobs(t *testing.T) {
+func TestABurstOfEventsMakesAFewJobsOnDuckDB(t *testing.T) {
 	t.Parallel()
 	const files = 100
 	gcs := buckettest.GCS(t, "lake")
@@ -262,13 +262,4 @@ scrape_configs: [{job_name: bqferry, authorization: {credentials: sesame}, stati
 			t.Errorf("Prometheus refuses %s", query)
 		}
 	}
-}
-
-func readFileText(t *testing.T, path string) string {
-	t.Helper()
-	data, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return string(data)
 }

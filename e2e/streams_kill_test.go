@@ -236,7 +236,7 @@ func TestTheKillsLoseMessagesWithoutRecovery(t *testing.T) {
 // Each round makes new dead letters, and kills their retry at its next write.
 func TestARetryIsKilledAtEveryWrite(t *testing.T) {
 	t.Parallel()
-	kafka, s := startKafka(t, kfake.SeedTopics(1, "t")), lakeOnBigQuery(t)
+	kafka, s := startKafka(t, kfake.SeedTopics(1, "t")), onBigQuery(t)
 	s.write("bqferry.yaml", fmt.Sprintf("streams:\n  - {brokers: [%q], topic: t, table: raw.t, format: '${FORMAT:-json}', schema_file: '${FILE:-}'}\n", kafka.Addr))
 	s.write("id.avsc", `{"type":"record","name":"R","fields":[{"name":"id","type":"long"}]}`)
 	mended := *s.workspace

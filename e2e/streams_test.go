@@ -61,7 +61,7 @@ func TestPublicJSONThroughKcat(t *testing.T) {
 }
 
 func TestConversionCasesThroughKafka(t *testing.T) {
-	cases := jsonLines[conversionCase](t, readFileText(t, testenv.Shared(t, "cases", "conversions.jsonl")))
+	cases := conversionCases(t)
 	kafka := startKafka(t)
 	config := "streams:\n"
 	for i, c := range cases {
@@ -75,7 +75,7 @@ func TestConversionCasesThroughKafka(t *testing.T) {
 		}
 		config += "}\n"
 	}
-	onBothLakeSites(t, func(t *testing.T, s *lakeSite) {
+	onBothWarehouses(t, func(t *testing.T, s *site) {
 		s.write("bqferry.yaml", config)
 		results := make(map[string]pipeline.Result)
 		for _, result := range s.results(0, "run") {
