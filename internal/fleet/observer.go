@@ -3,6 +3,7 @@ package fleet
 import (
 	"time"
 
+	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/state"
 )
@@ -54,7 +55,7 @@ func (o observer) Landed(counts pipeline.Counts, newest time.Time) {
 	if now := time.Now(); newest.After(now) {
 		newest = now
 	}
-	o.seen.newest = latest(o.seen.newest, newest)
+	o.seen.newest = period.Later(o.seen.newest, newest)
 }
 
 func (o observer) Backlog(backlog pipeline.Backlog) {
@@ -108,7 +109,7 @@ func (m *Member) recordLanded() {
 		hour.Outcome = pipeline.Partial
 	}
 	m.state.Apply(func(r *state.Record) {
-		r.Newest = latest(r.Newest, newest)
+		r.Newest = period.Later(r.Newest, newest)
 		if m.Info.Kind != pipeline.Stream {
 			return
 		}
@@ -126,11 +127,4 @@ func sumUnits(sum, more pipeline.Unit) pipeline.Unit {
 		sum.Outcome = pipeline.Partial
 	}
 	return sum
-}
-
-func latest(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/state"
 )
@@ -123,12 +124,9 @@ func (m *Member) lineOf(order Order) line {
 	return line{order.By, from.Unix(), to.Unix(), order.Force}
 }
 
-func (t *Ticket) widen(period pipeline.Period) {
+func (t *Ticket) widen(more pipeline.Period) {
 	own := &t.order.Period
-	if period.From.Before(own.From) {
-		own.From = period.From
-	}
-	own.To = latest(own.To, period.To)
+	own.From, own.To = period.Earlier(own.From, more.From), period.Later(own.To, more.To)
 	t.run.From, t.run.Until = own.From, own.To
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/bqferry/bqferry/internal/alert"
 	"github.com/bqferry/bqferry/internal/guard"
+	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/state"
 )
@@ -155,9 +156,9 @@ func (m *Member) facts() alert.Facts {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	f.Status, f.Growing = m.status, m.history.backlogGrows(f.Now, f.Record.LastRun)
-	f.Record.Newest = latest(f.Record.Newest, m.seen.newest)
+	f.Record.Newest = period.Later(f.Record.Newest, m.seen.newest)
 	if m.status != nil && m.status.Newest.Before(f.Now) {
-		f.Record.Newest = latest(f.Record.Newest, m.status.Newest)
+		f.Record.Newest = period.Later(f.Record.Newest, m.status.Newest)
 	}
 	if m.Info.Kind == pipeline.Stream && m.seen.unrecorded.Dead > 0 {
 		f.Record.LastDead = f.Now

@@ -14,6 +14,7 @@ import (
 
 	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/ledger"
+	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/pipeline"
 )
 
@@ -34,11 +35,6 @@ type scope struct {
 // lateLimit is for how long a day that has an empty or missing hour is looked at again.
 const lateLimit = 31 * 24 * time.Hour
 
-// instant returns when a label's clock reading comes in a zone.
-func instant(label time.Time, zone *time.Location) time.Time {
-	return time.Date(label.Year(), label.Month(), label.Day(), label.Hour(), 0, 0, 0, zone)
-}
-
 // dayOf returns the label of the day that t is in, in t's own zone.
 func dayOf(t time.Time) time.Time {
 	return time.Date(t.Year(), t.Month(), t.Day(), 0, 0, 0, 0, time.UTC)
@@ -51,7 +47,7 @@ func (s *scope) inPeriod(at span) bool {
 	if at.null || at.start.IsZero() {
 		return !at.null || s.makesUp || s.period.IsZero()
 	}
-	start, end := instant(at.start, s.zone), instant(at.end, s.zone)
+	start, end := period.Instant(at.start, s.zone), period.Instant(at.end, s.zone)
 	// An hour that the clocks skip has no length.
 	return s.period.Contains(start) || start.Before(s.period.From) && end.After(s.period.From)
 }
@@ -63,7 +59,7 @@ func (r *run) wants(at span) bool {
 	if !r.scope.makesUp || at.null || r.expired(at) {
 		return false
 	}
-	for d := later(dayOf(at.start), r.scope.since); d.Before(at.end) && instant(d, r.scope.zone).Before(r.scope.period.From); d = d.AddDate(0, 0, 1) {
+	for d := period.Later(dayOf(at.start), r.scope.since); d.Before(at.end) && period.Instant(d, r.scope.zone).Before(r.scope.period.From); d = d.AddDate(0, 0, 1) {
 		if !r.scope.done[dayName(d)] {
 			return true
 		}
@@ -80,7 +76,7 @@ func (r *run) setScope(ctx context.Context) error {
 	today := dayOf(r.now().In(r.Location))
 	from := today.AddDate(0, 0, -max(1, r.LookbackDays))
 	r.scope.makesUp, r.scope.since = true, r.start
-	r.scope.period = pipeline.Period{From: instant(later(from, r.start), r.Location), To: instant(today, r.Location)}
+	r.scope.period = pipeline.Period{From: period.Instant(period.Later(from, r.start), r.Location), To: period.Instant(today, r.Location)}
 	if r.Start != "" {
 		return nil
 	}
@@ -157,8 +153,8 @@ func (r *run) recordDone(ctx context.Context, reports []report) error {
 	}
 	done := maps.Clone(r.scope.done)
 	for d := range open {
-		next := instant(d.AddDate(0, 0, 1), r.Location)
-		whole := hours[d] >= min(24, int(next.Sub(instant(d, r.Location)).Hours()))
+		next := period.Instant(d.AddDate(0, 0, 1), r.Location)
+		whole := hours[d] >= min(24, int(next.Sub(period.Instant(d, r.Location)).Hours()))
 		if done[dayName(d)] = true; open[d] || !whole && r.now().Sub(next) < lateLimit || next.After(r.now()) {
 			delete(done, dayName(d))
 		}
@@ -181,7 +177,7 @@ func (r *run) missingDays(units []*unit) (missing []span) {
 			found[dayName(d)] = true
 		}
 	}
-	for d := dayOf(p.From.In(r.Location)); instant(d, r.Location).Before(p.To) && len(missing) < maxLookback; d = d.AddDate(0, 0, 1) {
+	for d := dayOf(p.From.In(r.Location)); period.Instant(d, r.Location).Before(p.To) && len(missing) < maxLookback; d = d.AddDate(0, 0, 1) {
 		if at := (span{start: d, end: d.AddDate(0, 0, 1)}); !found[dayName(d)] && r.scope.inPeriod(at) && r.takes(at) {
 			missing = append(missing, at)
 		}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
 
@@ -135,20 +136,13 @@ func (snap *snapshot) add(s *source, folder string, objects []bucket.Object, suc
 			snap.others = append(snap.others, o)
 		}
 		if o.Key == path.Join(folder, successFile) {
-			success = later(success, o.Modified)
+			success = period.Later(success, o.Modified)
 		} else if data || slices.Contains(folders, "_temporary") {
-			newest = later(newest, o.Modified)
+			newest = period.Later(newest, o.Modified)
 		}
 	}
-	snap.newest, snap.marked = later(snap.newest, newest), snap.marked && !success.Before(newest)
+	snap.newest, snap.marked = period.Later(snap.newest, newest), snap.marked && !success.Before(newest)
 	return nil
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }
 
 func (snap *snapshot) same(other *snapshot) bool {

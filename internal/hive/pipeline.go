@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
@@ -74,7 +75,7 @@ func (p *Pipeline) Locate(object string) (pipeline.Request, bool) {
 	for n := len(p.PartitionField); n >= min(1, len(p.PartitionField)); n-- { // a day's _SUCCESS has no hour
 		if c, err := recognize(keys, p.PartitionField[:n]); err == nil {
 			if at, _ := c.spanOf(keys); !at.start.IsZero() {
-				req.Period = pipeline.Period{From: instant(at.start, p.Location), To: instant(at.end, p.Location)}
+				req.Period = pipeline.Period{From: period.Instant(at.start, p.Location), To: period.Instant(at.end, p.Location)}
 			}
 			break
 		}

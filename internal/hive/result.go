@@ -8,6 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/pipeline"
 )
 
@@ -86,7 +87,7 @@ func (r *run) word(result *pipeline.Result, messages map[pipeline.Outcome][]stri
 func (r *run) missing(at span) report {
 	tried := r.source.URL(r.source.clock.spell(r.source.keys[len(r.source.above):], at.start))
 	return report{at: at, Unit: pipeline.Unit{
-		Name: dayName(at.start), Time: instant(at.start, r.Location), Outcome: pipeline.Empty,
+		Name: dayName(at.start), Time: period.Instant(at.start, r.Location), Outcome: pipeline.Empty,
 		Message: fmt.Sprintf("no data files for %s in %s", at.start.Format(time.DateOnly), tried),
 	}}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/guard"
 	"github.com/bqferry/bqferry/internal/ledger"
+	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
@@ -168,7 +169,7 @@ func (r *run) sync(ctx context.Context, u *unit, tried func()) report {
 	a := &attempt{run: r, unit: u}
 	rep := report{at: u.span, Unit: pipeline.Unit{Name: u.name(), Outcome: pipeline.Unchanged}}
 	if !u.start.IsZero() {
-		rep.Time = instant(u.start, r.Location)
+		rep.Time = period.Instant(u.start, r.Location)
 	}
 	defer tried()
 	err := guard.Do(func() error {

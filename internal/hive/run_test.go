@@ -18,6 +18,7 @@ import (
 
 	"github.com/bqferry/bqferry/internal/bqtest"
 	"github.com/bqferry/bqferry/internal/bucket/buckettest"
+	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/warehouse"
 	"github.com/bqferry/bqferry/internal/warehouse/warehousetest"
@@ -209,6 +210,19 @@ func TestDayBoundaries(t *testing.T) {
 			w.selects("strftime(_PARTITIONTIME, '%Y%m%d%H') AS p", want...)
 		})
 	}
+}
+
+func TestADateTakesOneDayBesideAMidnightThatIsSkipped(t *testing.T) {
+	w := newWorld(t, onDuckDB, bqtest.Options{})
+	w.config.Timezone, w.config.QuietPeriod = "America/Sao_Paulo", new(pipeline.Duration(0))
+	w.put("dt=2018-11-03/a.parquet", 3)
+	w.put("dt=2018-11-04/a.parquet", 4)
+	zone, err := time.LoadLocation(w.config.Timezone)
+	w.ok(err)
+	third, err := period.Spec{Date: "2018-11-03"}.In(zone)
+	w.ok(err)
+	w.run(wasLoaded, pipeline.Request{Period: third})
+	w.has(3)
 }
 
 func TestPeriodsShardsAndDryRuns(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
@@ -25,7 +26,7 @@ func (r *run) glance(ctx context.Context, u *unit) (*attempt, pipeline.Unit, err
 	a := &attempt{run: r, unit: u}
 	state := pipeline.Unit{Name: u.name(), Outcome: pipeline.Waiting, Message: "ready for the next run"}
 	if !u.start.IsZero() {
-		state.Time = instant(u.start, r.Location)
+		state.Time = period.Instant(u.start, r.Location)
 	}
 	var err error
 	if a.head, err = r.headOf(ctx, u.name()); err != nil {
@@ -62,9 +63,9 @@ func (p *Pipeline) Status(ctx context.Context) (status pipeline.Status, _ error)
 	} else if err != nil {
 		return status, err
 	}
-	recent := later(r.scope.since, dayOf(r.now().In(r.Location)).AddDate(0, 0, -statusDays))
+	recent := period.Later(r.scope.since, dayOf(r.now().In(r.Location)).AddDate(0, 0, -statusDays))
 	units, _, err := r.source.partitions(ctx, func(at span) bool {
-		return r.wants(at) || at.end.After(recent) && instant(at.start, r.Location).Before(r.scope.period.To)
+		return r.wants(at) || at.end.After(recent) && period.Instant(at.start, r.Location).Before(r.scope.period.To)
 	})
 	if err != nil {
 		return status, err
@@ -79,7 +80,7 @@ func (p *Pipeline) Status(ctx context.Context) (status pipeline.Status, _ error)
 		defer mu.Unlock()
 		status.Units = append(status.Units, state)
 		if state.Rows > 0 {
-			status.Newest = later(status.Newest, state.Time)
+			status.Newest = period.Later(status.Newest, state.Time)
 		}
 		if state.Outcome == pipeline.Waiting || state.Outcome == pipeline.Failed {
 			status.Backlog.Items++
@@ -158,7 +159,7 @@ func (r *run) verifyBounds() scope {
 			if last.After(r.now()) {
 				last = r.now()
 			}
-			bounds.period.From = instant(dayOf(last).AddDate(0, 0, -max(verifyDays, r.LookbackDays+1)), r.Location)
+			bounds.period.From = period.Instant(dayOf(last).AddDate(0, 0, -max(verifyDays, r.LookbackDays+1)), r.Location)
 		}
 	}
 	return bounds

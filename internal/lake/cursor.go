@@ -13,6 +13,7 @@ import (
 
 	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/ledger"
+	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/pipeline"
 )
 
@@ -106,9 +107,9 @@ func (r *run) follow(ctx context.Context) error {
 // survey adds to c.Owed the days that were missed or have changed. It returns the days that reach
 // into the lookback, and the window of their hours to sync.
 func (r *run) survey(ctx context.Context, c *cursor, lookback time.Time) (found tree, recent span, err error) {
-	recent.from = later(r.cfg.start, earlier(c.Through, lookback))
-	late := span{from: later(r.cfg.start, lookback.Add(-time.Duration(r.cfg.LateWindow)))}
-	if found, err = r.discover(ctx, span{from: earlier(recent.from, late.from)}); err != nil {
+	recent.from = period.Later(r.cfg.start, period.Earlier(c.Through, lookback))
+	late := span{from: period.Later(r.cfg.start, lookback.Add(-time.Duration(r.cfg.LateWindow)))}
+	if found, err = r.discover(ctx, span{from: period.Earlier(recent.from, late.from)}); err != nil {
 		return found, recent, err
 	}
 	var lateDays, recentDays []string
@@ -136,9 +137,6 @@ func (r *run) survey(ctx context.Context, c *cursor, lookback time.Time) (found 
 	}
 	return found, recent, err
 }
-
-func earlier(a, b time.Time) time.Time { return slices.MinFunc([]time.Time{a, b}, time.Time.Compare) }
-func later(a, b time.Time) time.Time   { return slices.MaxFunc([]time.Time{a, b}, time.Time.Compare) }
 
 func (r *run) owe(c *cursor, folder string) {
 	at := r.layout.place(folder)

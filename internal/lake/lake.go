@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
@@ -109,7 +110,7 @@ func (l *Lake) Locate(object string) (pipeline.Request, bool) {
 	}
 	req := pipeline.Request{Trigger: pipeline.Event}
 	if at.dated {
-		req.Period = pipeline.Period{From: instant(at.from, l.cfg.Location), To: instant(at.to, l.cfg.Location)}
+		req.Period = pipeline.Period{From: period.Instant(at.from, l.cfg.Location), To: period.Instant(at.to, l.cfg.Location)}
 		if !spanOf(req.Period, l.cfg.Location).covers(at.span) { // the clocks changed then
 			req.Period.From, req.Period.To = req.Period.From.Add(-time.Hour), req.Period.To.Add(2*time.Hour)
 		}

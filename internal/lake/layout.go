@@ -26,10 +26,6 @@ func label(t time.Time, zone *time.Location) time.Time {
 	return t.UTC().Add(time.Duration(offset) * time.Second)
 }
 
-func instant(label time.Time, zone *time.Location) time.Time {
-	return time.Date(label.Year(), label.Month(), label.Day(), label.Hour(), 0, 0, 0, zone)
-}
-
 func spanOf(p pipeline.Period, zone *time.Location) (s span) {
 	if !p.From.IsZero() {
 		s.from = label(p.From, zone)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/row"
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
@@ -41,7 +42,7 @@ func (n *lineage) set(schema *row.Schema, l *load, at time.Time, zone *time.Loca
 	v.file, v.version = row.Text([]byte(l.url)), row.Text([]byte(l.version))
 	v.time, v.loadedAt, v.load = row.Instant(at), row.Instant(at), row.Int(l.id)
 	if l.place.dated {
-		v.time = row.Instant(instant(l.place.from, zone))
+		v.time = row.Instant(period.Instant(l.place.from, zone))
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
@@ -135,12 +136,12 @@ func (u *unit) landed(counts pipeline.Counts, records map[string]record) {
 		one := pipeline.Unit{Name: url, Outcome: r.Outcome}
 		key, _ := u.source.Key(url)
 		if at := u.layout.place(folderOf(key)); at.dated {
-			one.Time, day.Time = instant(at.from, u.cfg.Location), instant(at.from.Truncate(24*time.Hour), u.cfg.Location)
+			one.Time, day.Time = period.Instant(at.from, u.cfg.Location), period.Instant(at.from.Truncate(24*time.Hour), u.cfg.Location)
 		}
 		if r.Outcome == pipeline.Failed {
 			rep.failures = append(rep.failures, r.failure(url))
 		} else if one.Rows = r.Shown.Rows; one.Rows > 0 {
-			newest = later(newest, cmp.Or(one.Time, r.At))
+			newest = period.Later(newest, cmp.Or(one.Time, r.At))
 		}
 		if r.inErrorBucket() {
 			rep.errorFiles++
@@ -247,7 +248,7 @@ func mergeUnits(units []pipeline.Unit) (merged []pipeline.Unit) {
 	for _, u := range units {
 		if last := len(merged) - 1; last >= 0 && merged[last].Name == u.Name {
 			merged[last].Rows += u.Rows
-			merged[last].Time = later(merged[last].Time, u.Time)
+			merged[last].Time = period.Later(merged[last].Time, u.Time)
 		} else {
 			merged = append(merged, u)
 		}

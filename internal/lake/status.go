@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/pipeline"
 )
 
@@ -47,7 +48,7 @@ func (r *run) addErrorFiles(ctx context.Context, status *pipeline.Status) error 
 func (r *run) unitAt(at place, outcome pipeline.Outcome, rows int64) pipeline.Unit {
 	u := pipeline.Unit{Name: at.name(), Outcome: outcome, Rows: rows}
 	if at.dated {
-		u.Time = instant(at.from, r.cfg.Location)
+		u.Time = period.Instant(at.from, r.cfg.Location)
 	}
 	return u
 }
@@ -73,7 +74,7 @@ func (r *run) addLoadedHours(ctx context.Context, status *pipeline.Status) error
 				u.Outcome = pipeline.Partial
 			}
 			if status.Units = append(status.Units, u); sum.Rows > 0 {
-				status.Newest = later(status.Newest, cmp.Or(u.Time, h.Loaded.At))
+				status.Newest = period.Later(status.Newest, cmp.Or(u.Time, h.Loaded.At))
 			}
 		}
 	}

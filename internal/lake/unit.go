@@ -11,6 +11,7 @@ import (
 
 	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/ledger"
+	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/row"
 	"github.com/bqferry/bqferry/internal/warehouse"
@@ -197,7 +198,7 @@ func (u *unit) changed(ctx context.Context, have state) (loads []*load, err erro
 // consider returns the load that a file needs, if any.
 func (u *unit) consider(f *file, before record, schema string) *load {
 	fresh := !before.isOf(f)
-	redone := slices.ContainsFunc(u.stamps, later(before.At, before.Tried).Equal)
+	redone := slices.ContainsFunc(u.stamps, period.Later(before.At, before.Tried).Equal)
 	switch {
 	case u.unreadable[f.url], u.mends != nil && u.mends[f.Key].Problems == nil, u.knownOnly && before.Version == "":
 		return nil

@@ -1,4 +1,4 @@
-// Package period reads the days and hours that a command or a request names.
+// Package period turns the days and hours that a command, a request or a folder names into instants.
 package period
 
 import (
@@ -73,22 +73,10 @@ func parse(text string, zone *time.Location) (wall time.Time, isHour bool, err e
 }
 
 func span(wall time.Time, isHour bool, zone *time.Location) pipeline.Period {
-	y, m, d := wall.Date()
+	hour, length := 0, 24*time.Hour
 	if isHour {
-		return pipeline.Period{From: start(y, m, d, wall.Hour(), zone), To: start(y, m, d, wall.Hour()+1, zone)}
+		hour, length = wall.Hour(), time.Hour
 	}
-	return pipeline.Period{From: start(y, m, d, 0, zone), To: start(y, m, d+1, 0, zone)}
-}
-
-// start returns the first instant at which the zone's clocks show this hour or a later one.
-// time.Date alone may answer with the hour before one that was skipped, or the second of two.
-func start(y int, m time.Month, d, hour int, zone *time.Location) time.Time {
-	want := time.Date(y, m, d, hour, 0, 0, 0, time.UTC)
-	t := time.Date(y, m, d, hour, 0, 0, 0, zone).Add(-2 * time.Hour)
-	for {
-		if _, offset := t.Zone(); !t.Add(time.Duration(offset) * time.Second).Before(want) {
-			return t
-		}
-		t = t.Add(30 * time.Minute)
-	}
+	label := time.Date(wall.Year(), wall.Month(), wall.Day(), hour, 0, 0, 0, time.UTC)
+	return pipeline.Period{From: Instant(label, zone), To: Instant(label.Add(length), zone)}
 }
