@@ -51,16 +51,6 @@ func deployPath(elem ...string) string {
 	return filepath.Join(testenv.Root(), "deploy", filepath.Join(elem...))
 }
 
-// tool runs another program than bqferry, and fails the test unless it exits with code.
-func (w *workspace) tool(code int, name string, args ...string) output {
-	w.t.Helper()
-	out := w.startProgram(testenv.Program(w.t, name), args...).wait()
-	if out.Code != code {
-		w.t.Fatalf("%s %s: want exit code %d, got %s", name, strings.Join(args, " "), code, out)
-	}
-	return out
-}
-
 // copyDeploy copies a folder of deploy/ into the workspace. Reading it also tells go test's cache of its files.
 func (w *workspace) copyDeploy(name string) {
 	w.t.Helper()

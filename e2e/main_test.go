@@ -128,6 +128,16 @@ func (w *workspace) run(code int, args ...string) output {
 	return out
 }
 
+// tool runs another program than bqferry, and fails the test unless it exits with code.
+func (w *workspace) tool(code int, name string, args ...string) output {
+	w.t.Helper()
+	out := w.startProgram(testenv.Program(w.t, name), args...).wait()
+	if out.Code != code {
+		w.t.Fatalf("%s %s: want exit code %d, got %s", name, strings.Join(args, " "), code, out)
+	}
+	return out
+}
+
 // results is run with --json, for `run`, `load` and `errors retry`.
 func (w *workspace) results(code int, args ...string) []pipeline.Result {
 	w.t.Helper()

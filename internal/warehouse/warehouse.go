@@ -7,9 +7,6 @@ package warehouse
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"time"
 
 	"github.com/bqferry/bqferry/internal/row"
 )
@@ -68,66 +65,3 @@ type Stream interface {
 	// Close frees the connection. It never finalizes the stream, so a Flush still works.
 	Close() error
 }
-
-// Spec is a table as a pipeline wants it. Only Columns, Relax and View apply to one that exists.
-type Spec struct {
-	Name    string
-	Columns []row.Column
-	// Relax makes the top-level REQUIRED columns of a table that exists NULLABLE.
-	Relax bool
-	// Kind is the kind of job that writes the table, kept as its label.
-	Kind         string
-	Partitioning Partitioning
-	ClusterBy    []string
-	// Expires is when a scratch table removes itself; zero is never.
-	Expires time.Time
-	// View is an optional view over the table. Ensure never replaces a real table with it.
-	View View
-}
-
-// View is a named query, in the SQL that both warehouses share.
-type View struct{ Name, SQL string }
-
-// Partitioning is how a table is split by time. The zero value is not at all.
-type Partitioning struct {
-	// Grain is HOUR, DAY, MONTH or YEAR.
-	Grain string
-	// Column is empty for partitions by ingestion time.
-	Column        string
-	Expiry        time.Duration
-	RequireFilter bool
-}
-
-// Table is a table or view that exists.
-type Table struct {
-	Name    string
-	Columns []row.Column
-	// Created tells a table from an earlier one of the same name.
-	Created time.Time
-	// Kind is Spec.Kind, or empty for a table that something else made.
-	Kind         string
-	IsView       bool
-	Partitioning Partitioning
-	ClusterBy    []string
-}
-
-// The errors that callers act on.
-var (
-	ErrNotFound   = errors.New("not found")
-	ErrStreamGone = errors.New("the write stream has expired")
-	ErrTooLarge   = errors.New("the request is too large")
-	// ErrRefused marks an answer that waiting will not change, such as a missing permission or
-	// an invalid table. Any unmarked error may be an outage.
-	ErrRefused = errors.New("refused")
-)
-
-// RowErrors lists rows that the warehouse will not take. The list may be cut short.
-type RowErrors struct{ Rows []RowError }
-
-// RowError is one refused row. Message may quote its values, so it is never logged.
-type RowError struct {
-	Index   int
-	Message string
-}
-
-func (e *RowErrors) Error() string { return fmt.Sprintf("the warehouse refused %d rows", len(e.Rows)) }

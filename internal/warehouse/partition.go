@@ -1,0 +1,86 @@
+package warehouse
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"time"
+)
+
+// Partitioning is how a table is split by time. The zero value is not at all.
+type Partitioning struct {
+	// Grain is HOUR, DAY, MONTH or YEAR.
+	Grain string
+	// Column is empty for partitions by ingestion time.
+	Column        string
+	Expiry        time.Duration
+	RequireFilter bool
+}
+
+// NullPartition is the id of the partition whose column is NULL.
+const NullPartition = "__NULL__"
+
+// IngestionTime is the column that holds the partition of a table that has no partition column.
+// It is not among the table's Columns.
+const IngestionTime = "_PARTITIONTIME"
+
+var partitionLayouts = map[string]string{"HOUR": "2006010215", "DAY": "20060102", "MONTH": "200601", "YEAR": "2006"}
+
+// ID returns the id of the partition that t's own clock reading falls in.
+func (p Partitioning) ID(t time.Time) string { return t.Format(partitionLayouts[p.Grain]) }
+
+// Bounds returns where a partition starts, and where the next does, in UTC.
+func (p Partitioning) Bounds(id string) (start, end time.Time, err error) {
+	start, err = time.Parse(partitionLayouts[p.Grain], id)
+	if err != nil || p.Grain == "" {
+		return start, end, fmt.Errorf("%q is not a partition of this table", id)
+	}
+	switch p.Grain {
+	case "HOUR":
+		end = start.Add(time.Hour)
+	case "DAY":
+		end = start.AddDate(0, 0, 1)
+	case "MONTH":
+		end = start.AddDate(0, 1, 0)
+	default:
+		end = start.AddDate(1, 0, 0)
+	}
+	return start, end, nil
+}
+
+// AllPartitions returns a condition that is true of every row, and satisfies a required partition filter.
+func (t Table) AllPartitions(r Reader) string {
+	p := t.Partitioning
+	if !p.RequireFilter {
+		return "TRUE"
+	}
+	least := "'0001-01-01'"
+	if p.Grain == "" { // ranges of integers
+		least = strconv.Itoa(math.MinInt64)
+	}
+	return fmt.Sprintf("(%s IS NULL OR %[1]s >= %s)", t.PartitionColumn(r), least)
+}
+
+// PartitionColumn returns the SQL for the column that a partitioned table is split by.
+func (t Table) PartitionColumn(r Reader) string {
+	if t.Partitioning.Column == "" {
+		return IngestionTime
+	}
+	return r.QuoteColumn(t.Partitioning.Column)
+}
+
+// InPartition returns a condition that is true of one partition's rows; "" is the whole table.
+func (t Table) InPartition(r Reader, id string) (string, error) {
+	switch id {
+	case "":
+		return t.AllPartitions(r), nil
+	case NullPartition:
+		return t.PartitionColumn(r) + " IS NULL", nil
+	}
+	start, end, err := t.Partitioning.Bounds(id)
+	layout := time.DateOnly // all that a DATE column takes
+	if t.Partitioning.Grain == "HOUR" {
+		layout = time.DateTime
+	}
+	return fmt.Sprintf("(%s >= '%s' AND %[1]s < '%[3]s')", t.PartitionColumn(r), start.Format(layout), end.Format(layout)), err
+}

@@ -1,0 +1,98 @@
+package warehouse
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/bqferry/bqferry/internal/row"
+)
+
+// Spec is a table as a pipeline wants it. Only Columns, Relax and View apply to one that exists.
+type Spec struct {
+	Name    string
+	Columns []row.Column
+	// Relax makes the top-level REQUIRED columns of a table that exists NULLABLE.
+	Relax bool
+	// Kind is the kind of job that writes the table, kept as its label.
+	Kind         string
+	Partitioning Partitioning
+	ClusterBy    []string
+	// Expires is when a scratch table removes itself; zero is never.
+	Expires time.Time
+	// View is an optional view over the table. Ensure never replaces a real table with it.
+	View View
+}
+
+// View is a named query, in the SQL that both warehouses share.
+type View struct{ Name, SQL string }
+
+// Table is a table or view that exists.
+type Table struct {
+	Name    string
+	Columns []row.Column
+	// Created tells a table from an earlier one of the same name.
+	Created time.Time
+	// Kind is Spec.Kind, or empty for a table that something else made.
+	Kind         string
+	IsView       bool
+	Partitioning Partitioning
+	ClusterBy    []string
+}
+
+// Extended returns the columns that Ensure gives the table, and whether that is a change.
+func (t Table) Extended(want Spec) (columns []row.Column, changed bool) {
+	columns, added := row.Merge(t.Columns, want.Columns)
+	changed = len(added) > 0
+	for i := range columns {
+		if want.Relax && columns[i].Mode == row.Required {
+			columns[i].Mode, changed = row.Nullable, true
+		}
+	}
+	return columns, changed
+}
+
+// widths are the types that a column can be widened through, in order.
+var widths = []row.Type{row.Int64, row.Numeric, row.BigNumeric}
+
+// Widens reports whether Widen has anything to do, or why it cannot be done.
+func (t Table) Widens(column string, to row.Type) (bool, error) {
+	i := row.Index(t.Columns, column)
+	if i < 0 || t.IsView {
+		return false, Refusef("%s has no column %s to widen", t.Name, column)
+	}
+	c := t.Columns[i]
+	have, want := slices.Index(widths, c.Type), slices.Index(widths, to)
+	if have < 0 || want < 1 || c.Mode == row.Repeated {
+		return false, Refusef("%s in %s cannot be widened from %s to %s", column, t.Name, c.Type, to)
+	}
+	return have < want, nil
+}
+
+// Taken is the error for a view whose name belongs to a table, or to someone else's view.
+func (v View) Taken() error {
+	return Refusef("%s is not a view that bqferry made, so it is not replaced; rename it, or choose another table", v.Name)
+}
+
+// Lacks returns an error if rows of these columns no longer fit the table. They still fit a
+// column that has been widened since.
+func (t Table) Lacks(columns []row.Column) error {
+	if path := unlike(t.Columns, columns); path != "" {
+		return fmt.Errorf("the column %s was dropped or changed its type", path)
+	}
+	return nil
+}
+
+// unlike returns the path of the first column of want that have lacks, or has with another type.
+func unlike(have, want []row.Column) string {
+	for _, c := range want {
+		i := row.Index(have, c.Name)
+		if i < 0 || have[i].Type != c.Type && (!slices.Contains(widths, c.Type) || slices.Index(widths, have[i].Type) < slices.Index(widths, c.Type)) {
+			return c.Name
+		}
+		if path := unlike(have[i].Fields, c.Fields); path != "" {
+			return c.Name + "." + path
+		}
+	}
+	return ""
+}
