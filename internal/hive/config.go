@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/robfig/cron/v3"
-
 	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/secret"
@@ -59,7 +57,6 @@ type DTS struct {
 const (
 	modeReplace, modeAppend = "replace", "append"
 	engineLoad, engineDTS   = "load", "dts"
-	earliest                = "earliest"
 	// maxLookback is BigQuery's limit on a table's partitions.
 	maxLookback = 10_000
 )
@@ -90,13 +87,11 @@ func (c *Config) Resolve(dir string) (err error) {
 }
 
 func (c *Config) validate() (err error) {
-	if c.Start != "" && c.Start != earliest {
-		if c.start, err = time.Parse(time.DateOnly, c.Start); err != nil {
-			return pipeline.BadKey("start", "%q is neither a day, such as 2026-01-31, nor earliest", c.Start)
-		}
+	if c.start, err = pipeline.StartDay(c.Start); err != nil {
+		return err
 	}
-	if _, err := cron.ParseStandard(c.Schedule); err != nil {
-		return pipeline.BadKey("schedule", "%q is not a cron expression such as \"0 3 * * *\": %w", c.Schedule, err)
+	if err := pipeline.CheckSchedule(c.Schedule); err != nil {
+		return err
 	}
 	if c.CSV.Delimiter == `\t` {
 		c.CSV.Delimiter = "\t"

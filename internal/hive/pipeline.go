@@ -12,16 +12,12 @@
 package hive
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"path"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/warehouse"
@@ -81,56 +77,4 @@ func (p *Pipeline) Locate(object string) (pipeline.Request, bool) {
 		}
 	}
 	return req, true
-}
-
-// Check implements pipeline.Pipeline.
-func (p *Pipeline) Check(ctx context.Context) (checks []pipeline.Check) {
-	try := func(err error, format string, args ...any) bool {
-		check := pipeline.Check{What: fmt.Sprintf(format, args...)}
-		if err != nil {
-			check.Problem = err.Error()
-		}
-		checks = append(checks, check)
-		return err == nil
-	}
-	root, err := p.openBucket(ctx)
-	if err == nil {
-		err = root.TryWriting(ctx)
-	}
-	ok := try(err, "write to the bucket")
-	ok = try(p.w.Permitted(ctx, p.Table, warehouse.Use{Alter: p.Evolves(), Jobs: true}), "load into %s", p.Table) && ok
-	if p.Engine == engineDTS {
-		if _, err = p.transferKeys(ctx); err == nil {
-			err = p.w.(Transferrer).DropTransfers(ctx, p.Table, func(string) bool { return false })
-		}
-		try(err, "use the Data Transfer Service")
-	}
-	if _, err = openSource(ctx, p.source, p.PartitionField); errors.Is(err, errNoData) {
-		err = fmt.Errorf("no data files in %s; check the path", p.source)
-	}
-	if try(err, "list %s", p.source) && ok {
-		try(p.tryNewest(ctx), "fit the newest files to the table")
-	}
-	return checks
-}
-
-// tryNewest is a dry run, as far as one file.
-func (p *Pipeline) tryNewest(ctx context.Context) error {
-	r, err := p.open(ctx, pipeline.Request{DryRun: true})
-	if err == nil {
-		err = r.claim(ctx)
-	}
-	if err != nil {
-		return err
-	}
-	sample := []bucket.Object{r.source.sample}
-	a := &attempt{run: r, unit: &unit{folders: []string{""}}, snap: &snapshot{data: sample}}
-	if _, err = r.source.head(ctx, sample[0], 1); err == nil {
-		a.files, err = r.inspect(ctx, sample)
-	}
-	if err != nil || len(a.files) == 0 {
-		return err
-	}
-	_, err = r.imagine(ctx, r.wanted(a.files), a.check)
-	return err
 }

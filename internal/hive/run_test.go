@@ -159,7 +159,7 @@ func TestLateFailedAndMissedDaysAreMadeUp(t *testing.T) {
 		w.ok(w.env.Warehouse.Drop(w.Context(), table))
 		w.tick(wasLoaded)
 		w.has(1, 2, 4, 33)
-		w.config.Start = earliest
+		w.config.Start = "earliest"
 		w.tick(wasLoaded)
 		w.has(0, 1, 2, 4, 33)
 	})
@@ -169,7 +169,7 @@ func TestATickCostsTheSameAtTenTimesTheHistory(t *testing.T) {
 	t.Parallel()
 	requests := func(days int) int64 {
 		w := newWorld(t, onLoad, bqtest.Options{})
-		w.config.Start = earliest
+		w.config.Start = "earliest"
 		for n := 1; n <= days; n++ {
 			w.put(w.day(n)+"/a.parquet", n)
 		}
@@ -371,7 +371,7 @@ func TestStatusAndVerifyTellWhatIsMissing(t *testing.T) {
 		w.verifies()
 
 		// An old day is looked at only when it is asked for.
-		w.config.Start = earliest
+		w.config.Start = "earliest"
 		w.put(w.day(60)+"/a.parquet", 60)
 		w.tick(wasLoaded)
 		w.sql("DELETE FROM $T WHERE id = 60")

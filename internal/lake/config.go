@@ -6,8 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/robfig/cron/v3"
-
 	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/warehouse"
@@ -60,13 +58,11 @@ func (c *Config) Resolve(dir string) (err error) {
 		return &pipeline.KeyError{Key: "layout", Err: err}
 	}
 	c.Schedule = cmp.Or(c.Schedule, "*/15 * * * *")
-	if _, err := cron.ParseStandard(c.Schedule); err != nil {
-		return pipeline.BadKey("schedule", `%q is not a cron schedule such as "*/15 * * * *": %w`, c.Schedule, err)
+	if err := pipeline.CheckSchedule(c.Schedule); err != nil {
+		return err
 	}
-	if c.Start != "" && c.Start != "earliest" {
-		if c.start, err = time.Parse(time.DateOnly, c.Start); err != nil {
-			return pipeline.BadKey("start", "%q is neither earliest nor a date such as 2026-01-31", c.Start)
-		}
+	if c.start, err = pipeline.StartDay(c.Start); err != nil {
+		return err
 	}
 	c.LateWindow = cmp.Or(c.LateWindow, pipeline.Duration(7*day))
 	c.RecoveryWindow = cmp.Or(c.RecoveryWindow, pipeline.Duration(day))

@@ -13,7 +13,6 @@ package lake
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -116,63 +115,6 @@ func (l *Lake) Locate(object string) (pipeline.Request, bool) {
 		}
 	}
 	return req, true
-}
-
-// Check implements pipeline.Pipeline.
-func (l *Lake) Check(ctx context.Context) (checks []pipeline.Check) {
-	try := func(what string, err error) bool {
-		check := pipeline.Check{What: what}
-		if err != nil {
-			check.Problem = err.Error()
-		}
-		checks = append(checks, check)
-		return err == nil
-	}
-	r := &run{Lake: l, report: newReport(pipeline.Unobserved{})}
-	if !try("look up "+l.cfg.History(), r.openTable(ctx)) {
-		return checks
-	}
-	try("load "+l.cfg.History(), l.env.Warehouse.Permitted(ctx, l.cfg.History(), warehouse.Use{Alter: l.cfg.Evolves(), Jobs: true}))
-	try("write "+r.root.String(), r.root.TryWriting(ctx))
-	if err := r.openSource(ctx, l.cfg.source, l.cfg.Layout); err != nil {
-		try("read "+l.cfg.source.String(), err)
-		return checks
-	}
-	try("read "+l.cfg.source.String(), r.tryReading(ctx))
-	if r.mirror != nil {
-		try("write "+r.mirror.String(), r.mirror.TryWriting(ctx))
-	}
-	if l.cfg.Errors != "" {
-		try("write "+r.errors.String(), r.errors.TryWriting(ctx))
-	}
-	return checks
-}
-
-// tryReading opens one data file, and sees that the layout fits one of the first.
-func (r *run) tryReading(ctx context.Context) error {
-	var seen int
-	var found, stray string
-	err := r.source.Scan(ctx, "", func(o bucket.Object) bool {
-		if seen++; r.takes(o) {
-			if found = o.Key; r.layout.place(folderOf(o.Key)).stray {
-				found, stray = "", o.Key
-			}
-		}
-		return found == "" && seen < bucket.PageSize
-	})
-	switch {
-	case err != nil:
-		return err
-	case found == "" && stray != "":
-		return fmt.Errorf("%s is outside the layout %s", r.source.URL(stray), r.cfg.Layout)
-	case found == "":
-		return nil
-	}
-	object, err := r.source.Read(ctx, found)
-	if err != nil {
-		return err
-	}
-	return object.Close()
 }
 
 // pooled holds a place in the process's pool only while a job runs, so that a pipeline whose

@@ -8,6 +8,8 @@ import (
 	"time"
 	_ "time/tzdata" // a container often has no zone files
 
+	"github.com/robfig/cron/v3"
+
 	"github.com/bqferry/bqferry/internal/row"
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
@@ -91,6 +93,25 @@ func (o *Options) Partitioning(grain, column string) warehouse.Partitioning {
 		Grain: grain, Column: column, RequireFilter: o.RequirePartitionFilter,
 		Expiry: time.Duration(o.PartitionExpirationDays) * 24 * time.Hour,
 	}
+}
+
+// CheckSchedule validates the `schedule` of a lake or a table.
+func CheckSchedule(schedule string) error {
+	if _, err := cron.ParseStandard(schedule); err != nil {
+		return BadKey("schedule", `%q is not a cron expression such as "0 3 * * *": %w`, schedule, err)
+	}
+	return nil
+}
+
+// StartDay reads the `start` of a lake or a table, as midnight in UTC. It is zero unless it names a day.
+func StartDay(start string) (day time.Time, err error) {
+	if start == "" || start == "earliest" {
+		return day, nil
+	}
+	if day, err = time.Parse(time.DateOnly, start); err != nil {
+		return day, BadKey("start", "%q is neither earliest nor a date such as 2026-01-31", start)
+	}
+	return day, nil
 }
 
 // InDir returns path, taken relative to dir unless it is absolute.

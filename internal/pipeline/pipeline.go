@@ -132,6 +132,19 @@ type Check struct {
 	Problem string `json:"problem,omitempty"`
 }
 
+// Checks gathers what a Pipeline's Check returns.
+type Checks []Check
+
+// Add notes how trying something ended, and reports whether it worked.
+func (c *Checks) Add(what string, err error) bool {
+	check := Check{What: what}
+	if err != nil {
+		check.Problem = err.Error()
+	}
+	*c = append(*c, check)
+	return err == nil
+}
+
 // Status is where a pipeline stands.
 type Status struct {
 	Backlog Backlog `json:"backlog"`
