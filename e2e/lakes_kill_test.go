@@ -26,7 +26,7 @@ type lakeProducer struct {
 
 func newLakeProducer(t *testing.T, s *site) *lakeProducer {
 	url := buckettest.S3(t, "lake").URL("lake/t")
-	s.write("bqferry.yaml", fmt.Sprintf("lakes:\n  - {source: %q, table: raw.t, errors: %q}\n", url, s.place("bos-errors")))
+	s.write("bqferry.yaml", fmt.Sprintf("lakes:\n  - {source: %q, table: raw.t, errors: %q}\n", url, s.place("lake-errors")))
 	return &lakeProducer{site: s, source: buckettest.Open(t, url), current: map[string][]string{}, bad: map[string]bool{}}
 }
 
@@ -56,7 +56,7 @@ func (p *lakeProducer) wantExactlyOnce() {
 			want = append(want, "invalid_json/t/"+key)
 		}
 	}
-	if got := buckettest.Keys(p.t, buckettest.Open(p.t, p.place("bos-errors"))); !slices.Equal(got, want) {
+	if got := buckettest.Keys(p.t, buckettest.Open(p.t, p.place("lake-errors"))); !slices.Equal(got, want) {
 		p.t.Fatalf("the error bucket has %q, want %q", got, want)
 	}
 }

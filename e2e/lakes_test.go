@@ -49,9 +49,9 @@ func startMinIOLake(t *testing.T, w *workspace) (options string) {
 func TestLakeFromMinIO(t *testing.T) {
 	onBothWarehouses(t, func(t *testing.T, s *site) {
 		sourceURL := "s3://lake/topics/orders" + startMinIOLake(t, s.workspace)
-		source, errorBucket := buckettest.Open(t, sourceURL), buckettest.Open(t, s.place("bos-errors"))
+		source, errorBucket := buckettest.Open(t, sourceURL), buckettest.Open(t, s.place("lake-errors"))
 		s.write("bqferry.yaml", fmt.Sprintf("lakes:\n  - source: %q\n    table: raw.orders\n    mirror: %q\n    errors: %q\n    evolve: ${EVOLVE:-false}\n",
-			sourceURL, s.place("bos-lake"), s.place("bos-errors")))
+			sourceURL, s.place("lake-mirror"), s.place("lake-errors")))
 		run := func(want pipeline.Outcome, args ...string) pipeline.Result {
 			t.Helper()
 			got := s.results(0, args...)[0]
@@ -69,7 +69,7 @@ func TestLakeFromMinIO(t *testing.T) {
 		run(pipeline.Loaded, "run")
 		run(pipeline.Unchanged, "run")
 		s.wantValues("SELECT _source_file AS v FROM raw.orders WHERE id = 3", "s3://lake/topics/orders/"+odd)
-		if got := buckettest.Keys(t, buckettest.Open(t, s.place("bos-lake"))); !slices.Equal(got, []string{"topics/orders/" + old, "topics/orders/" + odd}) {
+		if got := buckettest.Keys(t, buckettest.Open(t, s.place("lake-mirror"))); !slices.Equal(got, []string{"topics/orders/" + old, "topics/orders/" + odd}) {
 			t.Errorf("the mirror has %q", got)
 		}
 
@@ -129,9 +129,9 @@ func TestAYearOfHourlyFoldersTakesAJobADay(t *testing.T) {
 
 func TestABurstOfEventsMakesAFewJobsOnBigQuery(t *testing.T) {
 	s := onBigQuery(t)
-	s.write("bqferry.yaml", fmt.Sprintf("lakes:\n  - {source: %q, table: raw.t}\n", s.place("bos-lake/orders")))
+	s.write("bqferry.yaml", fmt.Sprintf("lakes:\n  - {source: %q, table: raw.t}\n", s.place("lake-mirror/orders")))
 	_, url := s.serve("--no-schedule")
-	source := buckettest.Open(t, s.place("bos-lake"))
+	source := buckettest.Open(t, s.place("lake-mirror"))
 	var events sync.WaitGroup
 	for i := range 1000 { // each comes twice
 		key := fmt.Sprintf("orders/dt=2020-01-01/hour=%d/a %d.json", i/2%5, i/2)
@@ -140,7 +140,7 @@ func TestABurstOfEventsMakesAFewJobsOnBigQuery(t *testing.T) {
 		}
 		events.Go(func() {
 			answer, err := http.Post(url+"/v1/events", "application/json", strings.NewReader(
-				`{"message":{"attributes":{"eventType":"OBJECT_FINALIZE","bucketId":"bos-lake","objectId":"`+key+`"}}}`))
+				`{"message":{"attributes":{"eventType":"OBJECT_FINALIZE","bucketId":"lake-mirror","objectId":"`+key+`"}}}`))
 			if err != nil || answer.Body.Close() != nil || answer.StatusCode/100 != 2 {
 				t.Errorf("%s: %v, %v", key, answer, err)
 			}

@@ -31,7 +31,7 @@ func noise(from, to int) string {
 }
 
 func TestAFullBucketLosesNothing(t *testing.T) {
-	s := lakeOnDuckDB(t)
+	s := onDuckDB(t)
 	s.write("lake/a.json", noise(0, 20_000))
 	if out := s.runOnAFullDisk(1024, "load", "lake", "raw.t"); out.Code != 1 || !strings.Contains(out.Stdout, "file too large") {
 		t.Fatal(out)
@@ -44,7 +44,7 @@ func TestAFullBucketLosesNothing(t *testing.T) {
 // message, where a word like parquet must not make the fault look like one of the data.
 func TestAFullWarehouseLosesNothing(t *testing.T) {
 	const days, rows = 8, 2000
-	s := lakeOnDuckDB(t)
+	s := onDuckDB(t)
 	s.Env = []string{"BQFERRY_WAREHOUSE=parquet/w.duckdb"}
 	for day := range days {
 		s.write(fmt.Sprintf("lake/dt=2026-01-0%d/a.json", day+1), noise(day*rows, (day+1)*rows))
@@ -58,7 +58,7 @@ func TestAFullWarehouseLosesNothing(t *testing.T) {
 
 func TestACompressionBombInALakeCostsOneLine(t *testing.T) {
 	const bomb = 256 << 20
-	s := lakeOnBigQuery(t)
+	s := onBigQuery(t)
 	encoder, err := zstd.NewWriter(nil)
 	if err != nil {
 		t.Fatal(err)
@@ -79,7 +79,7 @@ func TestNestingAndWidthAtTheirLimits(t *testing.T) {
 	for i := range 501 {
 		wide = append(wide, fmt.Sprintf(`"k%d":%[1]d`, i))
 	}
-	onBothLakeSites(t, func(t *testing.T, s *lakeSite) {
+	onBothWarehouses(t, func(t *testing.T, s *site) {
 		s.write("a.json", nested(1, 200)+nested(2, 201)+`{"id":3,"r":{`+strings.Join(wide, ",")+"}}\n")
 		if got := s.results(0, "load", "a.json", "raw.t")[0]; got.Written != 2 || got.Dead != 1 || got.Rescued != 1 {
 			t.Fatalf("%+v", got)
@@ -89,7 +89,7 @@ func TestNestingAndWidthAtTheirLimits(t *testing.T) {
 }
 
 func TestAFileWhoseNameIsNotUTF8IsNeverLoadedTwice(t *testing.T) {
-	s := lakeOnDuckDB(t)
+	s := onDuckDB(t)
 	s.write("lake/a.json", `{"id":1}`)
 	latin := filepath.Join(s.Dir, "lake", "caf\xe9.json")
 	if err := os.WriteFile(latin, []byte(`{"id":2}`), 0o666); err != nil {

@@ -23,7 +23,7 @@ const (
 )
 
 // quoted returns a table's or a column's name as the site's SQL has it.
-func (s *lakeSite) quoted(name string) string {
+func (s *site) quoted(name string) string {
 	if s.server != nil {
 		return "`" + name + "`"
 	}
@@ -43,7 +43,7 @@ func oddRecord(t *testing.T, id any) string {
 	return jsonText(t, map[string]any{"id": id, oddText: oddText, "from": []any{map[string]any{oddText: oddText}}, "h": 1, "m": 2})
 }
 
-func (s *lakeSite) wantOddRecords(n int) {
+func (s *site) wantOddRecords(n int) {
 	s.t.Helper()
 	const column = "a_b_c_d__e_________s__41___x__y___é서"
 	rows := s.query("SELECT * FROM " + s.quoted(oddTable))
@@ -58,14 +58,14 @@ func (s *lakeSite) wantOddRecords(n int) {
 }
 
 // configure writes a config of one pipeline, named oddText.
-func (s *lakeSite) configure(t *testing.T, section string, options map[string]any) {
+func (s *site) configure(t *testing.T, section string, options map[string]any) {
 	options["name"], options["table"] = oddText, oddTable
 	s.write("bqferry.yaml", jsonText(t, map[string]any{section: []any{options}}))
 }
 
 // onBothOddSites keeps DuckDB, and so its bucket, in a folder with an odd name.
-func onBothOddSites(t *testing.T, test func(*testing.T, *lakeSite)) {
-	onBothLakeSites(t, func(t *testing.T, s *lakeSite) {
+func onBothOddSites(t *testing.T, test func(*testing.T, *site)) {
+	onBothWarehouses(t, func(t *testing.T, s *site) {
 		if s.server == nil {
 			s.Env = []string{"BQFERRY_WAREHOUSE=" + strings.ReplaceAll(oddText, "?", "") + "/w.duckdb"}
 		}
@@ -74,7 +74,7 @@ func onBothOddSites(t *testing.T, test func(*testing.T, *lakeSite)) {
 }
 
 func TestOddNamesInALake(t *testing.T) {
-	onBothOddSites(t, func(t *testing.T, s *lakeSite) {
+	onBothOddSites(t, func(t *testing.T, s *site) {
 		source := strings.ReplaceAll(oddText, "*", "")
 		file := source + "/lake/" + oddText + "/" + oddText + ".json"
 		s.configure(t, "lakes", map[string]any{"source": source + "/lake", "cluster_by": []string{"h"}})
@@ -96,7 +96,7 @@ func TestOddNamesInALake(t *testing.T) {
 }
 
 func TestOddNamesInAStream(t *testing.T) {
-	onBothOddSites(t, func(t *testing.T, s *lakeSite) {
+	onBothOddSites(t, func(t *testing.T, s *site) {
 		kafka := startKafka(t, kfake.SeedTopics(1, "a.b-c"))
 		s.configure(t, "streams", map[string]any{"brokers": kafka.Addr, "topic": "a.b-c"})
 		kafka.produce("a.b-c", oddRecord(t, 1), oddText)
@@ -114,7 +114,7 @@ func TestOddNamesInAStream(t *testing.T) {
 
 func TestOddNamesInAHiveTable(t *testing.T) {
 	const column = "it's 100% <é> #1"
-	onBothOddSites(t, func(t *testing.T, s *lakeSite) {
+	onBothOddSites(t, func(t *testing.T, s *site) {
 		values := []string{oddText, "plain é", "a/b=c", "1"}
 		for i, value := range values {
 			data := warehousetest.Parquet(t, []arrow.Field{{Name: column, Type: arrow.PrimitiveTypes.Int64}}, fmt.Sprintf(`{%q:%d}`, column, i))

@@ -26,7 +26,7 @@ type site struct {
 func onDuckDB(t *testing.T) *site { return &site{workspace: newWorkspace(t)} }
 
 func onBigQuery(t *testing.T) *site {
-	s := &site{workspace: newWorkspace(t), gcs: buckettest.GCS(t, "own", "bos-lake", "bos-errors")}
+	s := &site{workspace: newWorkspace(t), gcs: buckettest.GCS(t, "own", "lake-mirror", "lake-errors")}
 	s.server = bqtest.Start(t, bqtest.Options{GCSEndpoint: s.gcs.Endpoint})
 	s.Env = []string{"BQFERRY_WAREHOUSE=" + s.server.URL(), "BQFERRY_BUCKET=" + s.gcs.URL("own")}
 	return s
