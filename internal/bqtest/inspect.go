@@ -113,13 +113,6 @@ func (s *Server) CreateTable(name string, meta *bq.Table) error {
 	return nil
 }
 
-// DropTable deletes a table or a view, if it exists.
-func (s *Server) DropTable(name string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.tables, s.parseName(name))
-}
-
 // Streams returns every stream that clients have created, oldest first.
 func (s *Server) Streams() []StreamInfo {
 	s.mu.Lock()

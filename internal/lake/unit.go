@@ -73,7 +73,7 @@ func (u *unit) sync(ctx context.Context) error {
 	var last head
 	for rejections := 0; ; {
 		err := untilFresh(func() (err error) {
-			last, err = u.record(ctx, u.plan)
+			last, err = u.syncLedger(ctx, u.plan)
 			return err
 		})
 		if errors.Is(err, warehouse.ErrBadData) && rejections < maxRejections {
@@ -95,9 +95,9 @@ func (u *unit) sync(ctx context.Context) error {
 	return u.tidy(ctx, last)
 }
 
-// record is the ledger's Sync, and reports what landed. Where nothing may be written, it plans
+// syncLedger is the ledger's Sync, and reports what landed. Where nothing may be written, it plans
 // once, and carries on as if that plan had landed.
-func (u *unit) record(ctx context.Context, planner ledger.Planner[state]) (head, error) {
+func (u *unit) syncLedger(ctx context.Context, planner ledger.Planner[state]) (head, error) {
 	var done ledger.Report[state]
 	var err error
 	if u.writes() {

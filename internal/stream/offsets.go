@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/bqferry/bqferry/internal/pipeline"
-	"github.com/bqferry/bqferry/internal/warehouse"
 )
 
 // Position is the group's place in one partition.
@@ -57,34 +56,4 @@ func (p *Pipeline) Status(ctx context.Context) (status pipeline.Status, err erro
 	}
 	status.Backlog.Bytes = status.Backlog.Items * p.messageSize.Load()
 	return status, err
-}
-
-// Check implements pipeline.Pipeline.
-func (p *Pipeline) Check(ctx context.Context) (checks []pipeline.Check) {
-	try := func(what string, err error) {
-		check := pipeline.Check{What: what}
-		if err != nil {
-			check.Problem = err.Error()
-		}
-		checks = append(checks, check)
-	}
-	extents, err := p.kafka.survey(ctx)
-	try("describe "+p.Info().Source+" and the group "+p.kafka.group, err)
-	for i, e := range extents {
-		if i == 0 || e.topic != extents[i-1].topic {
-			_, _, err := p.kafka.fetch(ctx, e, e.end)
-			try("read the topic "+e.topic, err)
-		}
-	}
-	if p.cfg.Encoding.Named() {
-		try("read schemas", p.format.Check(ctx))
-	}
-	topic := "topic"
-	if len(extents) > 0 {
-		topic = extents[0].topic
-	}
-	rows, dead := p.cfg.rowTables().fill(topic, ""), template(p.cfg.DeadLetters).fill(topic, "")
-	try("write to "+rows, p.env.Warehouse.Permitted(ctx, rows, warehouse.Use{Alter: p.cfg.Evolves(), Jobs: true}))
-	try("write to "+dead, p.env.Warehouse.Permitted(ctx, dead, warehouse.Use{Alter: true}))
-	return checks
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/bqferry/bqferry/internal/console"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
@@ -91,7 +92,8 @@ func (p *Pipeline) Verify(ctx context.Context, period pipeline.Period) (v pipeli
 			v.Differences = append(v.Differences, found...)
 		}
 	}
-	if v.Checked = fmt.Sprintf("%d offsets in %d partitions", offsets, len(extents)); period.IsZero() {
+	v.Checked = console.Count(offsets, "offset", "offsets") + " in " + console.Count(int64(len(extents)), "partition", "partitions")
+	if period.IsZero() {
 		v.Checked += ", from the last 7 days"
 	}
 	return v, nil

@@ -1,0 +1,32 @@
+package stream
+
+import (
+	"context"
+
+	"github.com/bqferry/bqferry/internal/pipeline"
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+// Check implements pipeline.Pipeline.
+func (p *Pipeline) Check(ctx context.Context) []pipeline.Check {
+	var checks pipeline.Checks
+	extents, err := p.kafka.survey(ctx)
+	checks.Add("describe "+p.Info().Source+" and the group "+p.kafka.group, err)
+	for i, e := range extents {
+		if i == 0 || e.topic != extents[i-1].topic {
+			_, _, err := p.kafka.fetch(ctx, e, e.end)
+			checks.Add("read the topic "+e.topic, err)
+		}
+	}
+	if p.cfg.Encoding.Named() {
+		checks.Add("read schemas", p.format.Check(ctx))
+	}
+	topic := "topic"
+	if len(extents) > 0 {
+		topic = extents[0].topic
+	}
+	rows, dead := p.cfg.rowTables().fill(topic, ""), template(p.cfg.DeadLetters).fill(topic, "")
+	checks.Add("write to "+rows, p.env.Warehouse.Permitted(ctx, rows, warehouse.Use{Alter: p.cfg.Evolves(), Jobs: true}))
+	checks.Add("write to "+dead, p.env.Warehouse.Permitted(ctx, dead, warehouse.Use{Alter: true}))
+	return checks
+}
