@@ -135,7 +135,7 @@ func (t *term) recover(ctx context.Context, p *partition) (err error) {
 		return err
 	}
 	if !p.checkpoint.clean() && !t.hasFlushed(p.partitionID, p.metadata) {
-		t.env.Log.Info("publishing the batch that the last owner committed", "partition", p.partitionID.String(),
+		t.env.Log.Info("publishing the batch that the last owner committed", "partition", p.String(),
 			"from", p.checkpoint.first, "to", p.committed-1)
 		if err := t.flush(ctx, p.extent, p.checkpoint); err != nil {
 			return err

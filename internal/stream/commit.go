@@ -194,7 +194,7 @@ func (p *Pipeline) flush(ctx context.Context, e extent, c checkpoint) error {
 				err, s.table, p.batchRows(ctx, s.table, e, c), p.resetAdvice(toReplay), toSkip)
 		case errors.Is(err, warehouse.ErrNotFound) && (p.cfg.rowTables().bySchema() || s.table != p.cfg.rowTables().fill(e.topic, "")):
 			// No checkpoint is tied to such a table, so it is made again when it is next needed.
-			p.env.Log.Warn("a table was dropped, and its last batch with it", "table", s.table, "partition", e.partitionID.String())
+			p.env.Log.Warn("a table was dropped, and its last batch with it", "table", s.table, "partition", e.String())
 			return nil
 		case err != nil:
 			return fmt.Errorf("flush %s to %s: %w", e.partitionID, s.table, err)

@@ -49,7 +49,7 @@ func (c *cluster) fetchOnce(ctx context.Context, e extent, offset int64) ([]*kgo
 	request := kmsg.NewPtrFetchRequest()
 	request.IsolationLevel, request.MaxBytes = 1, 1<<20
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: e.topic, TopicID: e.topicID, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
-	step := "read " + e.partitionID.String()
+	step := "read " + e.String()
 	response, err := request.RequestWith(ctx, c.client.Broker(int(e.leader)))
 	if err != nil {
 		return nil, 0, c.explain(step, err)

@@ -66,10 +66,10 @@ func (p *part) copyRows(s span) {
 }
 
 func (s span) size() int {
-	switch {
-	case s.from == s.to:
+	switch s.from {
+	case s.to:
 		return 0
-	case s.from == 0:
+	case 0:
 		return s.Ends[s.to-1]
 	default:
 		return s.Ends[s.to-1] - s.Ends[s.from-1]

@@ -135,9 +135,9 @@ func (p *poller) add(id partitionID, records []*kgo.Record) error {
 	if len(records) == 0 {
 		return nil
 	}
-	p.term.mu.Lock()
+	p.mu.Lock()
 	owned := p.partitions[id]
-	p.term.mu.Unlock()
+	p.mu.Unlock()
 	if owned == nil || records[0].Offset < owned.polled && p.ends == nil {
 		return errors.New(id.String() + ": messages came that this member is not at")
 	}

@@ -247,8 +247,8 @@ func TestLatestByKey(t *testing.T) {
 		f.cfg.LatestByKey, f.cfg.Schema = true, filepath.Join(f.TempDir(), "schema.json")
 		must(f, os.WriteFile(f.cfg.Schema, []byte(`[{"name":"v","type":"INT64","mode":"REQUIRED"}]`), 0o600))
 		now := time.Now()
-		send := func(partition int32, key, value string, minutes time.Duration) {
-			r := &kgo.Record{Partition: partition, Timestamp: now.Add(minutes * time.Minute)}
+		send := func(partition int32, key, value string, minutes int) {
+			r := &kgo.Record{Partition: partition, Timestamp: now.Add(time.Duration(minutes) * time.Minute)}
 			if key != "" {
 				r.Key = []byte(key)
 			}
