@@ -95,6 +95,20 @@ func TestOddNamesInALake(t *testing.T) {
 	})
 }
 
+// A key spells each of these letters in nine bytes, and a file's name may have 255.
+func TestATablesNameMayBeLong(t *testing.T) {
+	w := newWorkspace(t)
+	w.write("a.json", `{"id":1}`)
+	for _, last := range []string{"a", "b"} {
+		table := "raw." + strings.Repeat("서", 60) + last
+		w.wantLoad(pipeline.Loaded, 1, "a.json", table)
+		w.wantLoad(pipeline.Unchanged, 0, "a.json", table)
+		if out := w.run(0, "verify", table); out.Stderr != "" {
+			t.Error(out)
+		}
+	}
+}
+
 func TestOddNamesInAStream(t *testing.T) {
 	onBothOddSites(t, func(t *testing.T, s *site) {
 		kafka := startKafka(t, kfake.SeedTopics(1, "a.b-c"))

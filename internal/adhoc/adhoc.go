@@ -67,7 +67,7 @@ func Remember(ctx context.Context, b *bucket.Bucket, l Load) error {
 	if err != nil {
 		return err
 	}
-	return b.WriteAll(ctx, folder+"/"+url.QueryEscape(l.Table())+".json", data, bucket.WriteOptions{})
+	return b.WriteAll(ctx, folder+"/"+bucket.Shorten(url.QueryEscape(l.Table()))+".json", data, bucket.WriteOptions{})
 }
 
 // mayHoldSecret goes by shape, since every login is a set of keys below one of the pipeline's.

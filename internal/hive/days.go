@@ -92,7 +92,7 @@ type startRecord struct {
 // recallStart reads the start that the first run set, or sets it. It is kept beside the table's
 // ledgers and not in one: the first days may all be late, and the table may be dropped.
 func (r *run) recallStart(ctx context.Context, from time.Time) error {
-	key := "ledger/" + url.PathEscape(r.Table) + "/_start/" + digest(r.Config.source.String()) + ".json"
+	key := "ledger/" + bucket.Shorten(url.PathEscape(r.Table)) + "/_start/" + digest(r.Config.source.String()) + ".json"
 	data, err := r.root.ReadAll(ctx, key)
 	if errors.Is(err, bucket.ErrNotFound) {
 		if r.scope.since, r.scope.first = from, true; r.req.DryRun {

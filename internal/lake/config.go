@@ -113,7 +113,7 @@ func (c *Config) mirrorAt(root bucket.Location) (bucket.Location, bool) {
 func (c *Config) errorsAt(root, source bucket.Location) (errors bucket.Location, within string) {
 	switch {
 	case c.Errors == "":
-		return root.Join("errors/" + url.PathEscape(c.Name)), source.Path
+		return root.Join("errors/" + bucket.Shorten(url.PathEscape(c.Name))), source.Path
 	case source.Scheme == bucket.Folder:
 		return c.errors, ""
 	}

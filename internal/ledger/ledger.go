@@ -150,7 +150,7 @@ func isEntry(key string) bool {
 
 // escape makes a name one part of a key, which starts with neither _ nor a dot.
 func escape(name string) string {
-	escaped := url.PathEscape(name)
+	escaped := bucket.Shorten(url.PathEscape(name))
 	if strings.IndexAny(escaped, "_.") == 0 {
 		return fmt.Sprintf("%%%X%s", escaped[0], escaped[1:])
 	}

@@ -36,7 +36,7 @@ func NewStore(b *bucket.Bucket) *Store {
 
 // Handle returns a pipeline's state, which is blank until it is loaded or saved.
 func (s *Store) Handle(name string) *Handle {
-	return &Handle{folder: s.folder, key: url.QueryEscape(name) + ".json"}
+	return &Handle{folder: s.folder, key: bucket.Shorten(url.QueryEscape(name)) + ".json"}
 }
 
 // Handle is one pipeline's record, which other processes may be changing too. A change shows at
