@@ -66,8 +66,11 @@ func (c *cloud) countParts(w http.ResponseWriter, r *http.Request, next http.Han
 		return
 	}
 	lines, buffer := 0, make([]byte, 256<<10)
-	for n, err := 0, error(nil); err == nil; lines += bytes.Count(buffer[:n], []byte("\n")) {
-		n, err = r.Body.Read(buffer)
+	for {
+		n, err := r.Body.Read(buffer)
+		if lines += bytes.Count(buffer[:n], []byte("\n")); err != nil {
+			break
+		}
 	}
 	c.mu.Lock()
 	c.lines[name] += lines

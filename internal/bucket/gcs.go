@@ -117,7 +117,7 @@ func (s *gcsStore) write(ctx context.Context, key string, body io.Reader, option
 	// Of a body whose size is known to be large, the library's chunk is the only buffer.
 	if options.Size < chunkSize {
 		start := bytes.NewBuffer(make([]byte, 0, options.Size+bytes.MinRead))
-		if _, err := io.CopyN(start, body, chunkSize); err == io.EOF { // a wrapped EOF is a broken connection
+		if _, err := io.CopyN(start, body, chunkSize); err == io.EOF { //nolint:errorlint // a wrapped EOF is a broken connection
 			return uploadSmall(ctx, object, start.Bytes(), options)
 		} else if err != nil {
 			return err

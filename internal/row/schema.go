@@ -87,7 +87,7 @@ func (c *compiler) record(columns []Column, path, keyPath string) *Schema {
 		if f.Mode == Required {
 			s.required = append(s.required, f)
 		}
-		if folded := fold(key); !(top && IsOwn(f.Name)) && s.byKey[folded] == nil {
+		if folded := fold(key); (!top || !IsOwn(f.Name)) && s.byKey[folded] == nil {
 			s.byKey[key], s.byKey[folded] = f, f
 		}
 	}
