@@ -119,7 +119,7 @@ func TestBUG_FRESH_MEMBER(t *testing.T) {
 		})
 		stop := f.follow()
 		<-stalled
-		group := f.pipeline().Group()
+		group := f.pipeline().kafka.group
 		leave := kmsg.NewPtrLeaveGroupRequest()
 		leave.Group, leave.Members = group, []kmsg.LeaveGroupRequestMember{{MemberID: f.kafka.GroupInfo(group).Members[0].MemberID}}
 		_, err := leave.RequestWith(f.Context(), f.producer)
@@ -239,7 +239,7 @@ func TestAnotherWarehousesGroupIsRefused(t *testing.T) {
 	t.Parallel()
 	f := onDuckDB(t, 1)
 	f.produceIDs(0, 3, 1)
-	group := f.pipeline().Group()
+	group := f.pipeline().kafka.group
 	f.run("written=3")
 	f.wh = onDuckDB(t, 1).wh
 	f.run("written=3")
@@ -264,7 +264,7 @@ func TestNoStartIsGuessed(t *testing.T) {
 		f.produceIDs(0, 5, 1)
 		f.produce("bad")
 		f.run("written=5")
-		_, err := kadm.NewClient(f.producer).DeleteGroup(f.Context(), f.pipeline().Group())
+		_, err := kadm.NewClient(f.producer).DeleteGroup(f.Context(), f.pipeline().kafka.group)
 		must(f, err)
 		f.produceIDs(5, 8, 1)
 		f.run("failed", "has no offset for t/0", "up to offset 5", "--to table")
@@ -324,7 +324,7 @@ func TestReset(t *testing.T) {
 	f.verified()
 
 	f.follow()
-	_, err = f.kafka.WaitGroupStable(t.Context(), f.pipeline().Group(), 1)
+	_, err = f.kafka.WaitGroupStable(t.Context(), f.pipeline().kafka.group, 1)
 	must(t, err)
 	for to, want := range map[string]string{Earliest: "is running", "9": "holds offsets 0 to 8", "soon": "is not earliest"} {
 		_, err = f.pipeline().Reset(t.Context(), Reset{To: to, Apply: true})

@@ -66,9 +66,6 @@ func (p *Pipeline) Info() pipeline.Info {
 	return pipeline.Info{Name: p.cfg.Name, Kind: pipeline.Stream, Source: source, Table: p.cfg.Table, Location: p.cfg.Location}
 }
 
-// Group returns the consumer group's name.
-func (p *Pipeline) Group() string { return p.kafka.group }
-
 // Close implements pipeline.Pipeline.
 func (p *Pipeline) Close() error {
 	p.kafka.client.Close()
