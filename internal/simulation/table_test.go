@@ -1,0 +1,137 @@
+//go:build cgo
+
+package simulation
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/apache/arrow-go/v18/arrow"
+
+	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/bucket/buckettest"
+	"github.com/bqferry/bqferry/internal/hive"
+	"github.com/bqferry/bqferry/internal/pipeline"
+	"github.com/bqferry/bqferry/internal/secret"
+	"github.com/bqferry/bqferry/internal/warehouse/warehousetest"
+)
+
+const (
+	hiveTable, hivePath = "marts.t", "lake/marts/t"
+	// partitionKey is the key in the path, and partitionDay the day that a row is read back with.
+	partitionKey, partitionDay = "dt", "partition_day"
+)
+
+var parquetTypes = []struct {
+	arrow.DataType
+	make maker
+}{
+	{arrow.PrimitiveTypes.Int64, integer}, {arrow.PrimitiveTypes.Float64, fraction}, {arrow.BinaryTypes.String, text},
+	{arrow.ListOf(arrow.PrimitiveTypes.Int64), listOf(integer)},
+}
+
+// tableModel is the files of a Hive table.
+type tableModel struct {
+	*world
+	source  *bucket.Bucket
+	appends bool
+	// usable is how many of parquetTypes the engine can load.
+	usable int
+	days    []string
+	// types are those of the columns that have been written so far, as indexes into parquetTypes.
+	types []int
+	// files holds the rows of each day's files, by key, and then by day and id.
+	files      map[string]map[string]map[string]record
+	rows, runs int
+}
+
+func simulateTable(w *world) {
+	m := &tableModel{world: w, source: buckettest.Open(w, w.s3.URL(hivePath)), files: map[string]map[string]map[string]record{}}
+	m.usable = len(parquetTypes)
+	for day := range 1 + w.random.IntN(2) {
+		m.days = append(m.days, time.Now().UTC().AddDate(0, 0, -2-day).Format(time.DateOnly))
+	}
+	config := hive.Config{LookbackDays: 4, QuietPeriod: new(pipeline.Duration)}
+	config.Table, config.RequirePartitionFilter = hiveTable, w.oneIn(4)
+	if m.appends = w.oneIn(2); m.appends {
+		config.Mode = "append"
+	} else if w.oneIn(2) && w.server != nil {
+		config.Engine, config.DTS = "dts", hive.DTS{AccessKeyID: secret.New(s3KeyID), SecretAccessKey: secret.New(s3Key)}
+		m.usable-- // a transfer takes no lists
+	}
+	w.note("mode %q, engine %q", config.Mode, config.Engine)
+	w.open = func(p *process) pipeline.Pipeline {
+		c := config
+		c.Source = p.gateStore(w.s3, hivePath)
+		must(w, c.Resolve(""))
+		return hive.New(c, p.env)
+	}
+	w.race(m.change)
+	p := w.recover()
+	m.check()
+	w.wantSettled(p)
+}
+
+// change writes some days anew, or adds files to them, with more columns than before or fewer.
+func (m *tableModel) change() {
+	if m.oneIn(2) {
+		m.types = append(m.types, m.random.IntN(m.usable))
+	}
+	for range 1 + m.random.IntN(2) {
+		day := pick(m.random, m.days...)
+		old := m.files[day]
+		if m.files[day] = map[string]map[string]record{}; m.appends {
+			maps.Copy(m.files[day], old)
+		}
+		m.runs++
+		types := m.types[pick(m.random, 0, 0, len(m.types)/2):]
+		for part := range 1 + m.random.IntN(2) {
+			key := fmt.Sprintf("%s=%s/part-%d-%d.parquet", partitionKey, day, part, m.runs)
+			if !m.appends && m.runs%2 == 0 { // some writers use the same names again
+				key = fmt.Sprintf("%s=%s/part-%d.parquet", partitionKey, day, part)
+			}
+			m.files[day][key] = m.write(day, key, types)
+		}
+		for key := range old {
+			if m.files[day][key] == nil {
+				must(m, m.source.Delete(m.ctx, key))
+			}
+		}
+	}
+}
+
+// write makes a file with the last columns, of these types.
+func (m *tableModel) write(day, key string, types []int) map[string]record {
+	columns := []arrow.Field{{Name: "id", Type: arrow.PrimitiveTypes.Int64, Nullable: true}}
+	for i, t := range types {
+		columns = append(columns, arrow.Field{Name: fmt.Sprint("c", len(m.types)-len(types)+i), Type: parquetTypes[t].DataType, Nullable: true})
+	}
+	rows := map[string]record{}
+	var lines []string
+	for range 1 + m.random.IntN(10) {
+		m.rows++
+		fields := object{"id": number("%d", m.rows)}
+		for i, t := range types {
+			fields[columns[i+1].Name] = parquetTypes[t].make(m.random)
+		}
+		line, err := json.Marshal(fields)
+		must(m, err)
+		rows[fmt.Sprint(day, " id ", m.rows)], lines = record{string(line), fields}, append(lines, string(line))
+	}
+	must(m, m.source.WriteAll(m.ctx, key, warehousetest.Parquet(m, columns, lines...), bucket.WriteOptions{}))
+	m.note("%s has %d rows of %d columns, up to id %d", key, len(rows), len(columns), m.rows)
+	return rows
+}
+
+func (m *tableModel) check() {
+	want := map[string]record{}
+	for _, files := range m.files {
+		for _, rows := range files {
+			maps.Copy(want, rows)
+		}
+	}
+	place := func(l landed) string { return l.text(partitionDay) + " id " + l.text("id") }
+	m.wantEachOnce("the table", want, m.world.rows(hiveTable, hiveTable), place, holdsRecord)
+}
