@@ -1,0 +1,157 @@
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+	bq "google.golang.org/api/bigquery/v2"
+
+	"github.com/bqferry/bqferry/internal/bqtest"
+	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/bucket/buckettest"
+)
+
+// tour takes the binary through every feature that makes SQL.
+type tour struct {
+	*workspace
+	transcript
+	s3   *buckettest.Server
+	lake *bucket.Bucket
+}
+
+func newTour(t *testing.T) *tour {
+	s3, gcs := buckettest.S3(t, "lake"), buckettest.GCS(t, "ferry")
+	tr := &tour{workspace: newWorkspace(t), s3: s3, lake: buckettest.Open(t, s3.URL("lake"))}
+	tr.server = bqtest.Start(t, bqtest.Options{
+		GCSEndpoint: gcs.Endpoint, S3: bqtest.S3Options{Endpoint: s3.Endpoint, AccessKeyID: "test", SecretAccessKey: "test"},
+		BufferTime: bqtest.Off, NewTableDelay: bqtest.Off, SchemaDelay: bqtest.Off, RateWindow: bqtest.Off, NullDecorator: true,
+	})
+	tr.Env = []string{"BQFERRY_WAREHOUSE=" + tr.listen(t), "BQFERRY_BUCKET=" + gcs.URL("ferry")}
+	return tr
+}
+
+// do runs a command, and notes the SQL that it prints.
+func (tr *tour) do(code int, command string) {
+	tr.t.Helper()
+	out := tr.run(code, strings.Fields(command)...)
+	tr.read(out.Stdout + out.Stderr)
+}
+
+func (tr *tour) must(err error) {
+	tr.t.Helper()
+	if err != nil {
+		tr.t.Fatal(err)
+	}
+}
+
+func (tr *tour) createTable(name, fields string, partitions *bq.TimePartitioning) {
+	tr.t.Helper()
+	table := &bq.Table{Schema: &bq.TableSchema{}, TimePartitioning: partitions}
+	tr.must(json.Unmarshal([]byte(fields), &table.Schema.Fields))
+	tr.must(tr.server.CreateTable(name, table))
+}
+
+// configure writes a config whose entries under key each get these options.
+func (tr *tour) configure(key, options string, entries ...string) {
+	config := key + ":\n"
+	for _, entry := range entries {
+		config += fmt.Sprintf("  - {%s, %s}\n", options, entry)
+	}
+	tr.write("bqferry.yaml", config)
+}
+
+func (tr *tour) streams() {
+	kafka := startKafka(tr.t, kfake.SeedTopics(1, "t"))
+	tr.configure("streams", fmt.Sprintf("brokers: [%q], topic: t", kafka.Addr),
+		"table: raw.plain", "table: raw.latest, latest_by_key: true", "name: strict, group: strict, table: raw.select-1, require_partition_filter: true")
+	tr.do(0, "check")
+	kafka.produce("t", `{"id":1,"order":1,"größe":{"at":"2026-01-02T03:04:05Z","tags":["a"]},"mixed":[[1]]}`, "not JSON")
+	tr.do(0, "run")
+	tr.must(kafka.Client.ProduceSync(tr.t.Context(), &kgo.Record{Topic: "t", Key: []byte("k"), Value: []byte(`{"id":"rescued","order":1.5}`)}).FirstErr())
+	tr.do(0, "run")
+	period := fmt.Sprintf(" --from %s --to %s", time.Now().AddDate(0, 0, -2).Format(time.DateOnly), time.Now().AddDate(0, 0, 2).Format(time.DateOnly))
+	for _, command := range []string{"errors list", "errors list" + period, "errors retry", "verify", "verify" + period, "run --force"} {
+		tr.do(0, command)
+	}
+
+	_, err := kadm.NewClient(kafka.Client).DeleteGroup(tr.t.Context(), "strict")
+	tr.must(err)
+	tr.do(1, "run strict")
+	tr.do(0, "offsets reset strict --to table --yes")
+
+	// A write stream expires between a flush and its repeat.
+	var flushes atomic.Int32
+	tr.server.SetHook(func(_ context.Context, call bqtest.Call) error {
+		switch {
+		case call.Method != "FlushRows":
+			return nil
+		case flushes.Add(1) == 1:
+			return bqtest.ErrLoseAnswer
+		default:
+			return tr.server.ExpireStream(call.Stream)
+		}
+	})
+	kafka.produce("t", `{"id":2}`)
+	tr.do(1, "run strict")
+	tr.server.SetHook(nil)
+	tr.do(1, "offsets reset strict --to replay")
+
+	// Rows are doubled, while Kafka has their messages and when it no longer does.
+	tr.query("INSERT INTO `test-project.raw.plain` SELECT * FROM `test-project.raw.plain`")
+	tr.do(1, "verify raw.plain")
+	tr.must(kafka.DeleteRecords("t", 0, 2))
+	tr.do(1, "verify raw.plain")
+}
+
+func (tr *tour) lakes() {
+	const file = "events/dt=2026-01-02/a.json"
+	buckettest.Put(tr.t, tr.lake, file, `{"id":1,"day":"2026-01-02"}`)
+	source := fmt.Sprintf("source: %q", tr.s3.URL("lake/events"))
+	tr.createTable("raw.by_arrival_history", `[{"name":"id","type":"INT64"}]`, &bq.TimePartitioning{Type: "DAY"})
+	tr.createTable("raw.flat_history", `[{"name":"id","type":"INT64"}]`, nil)
+	tr.configure("lakes", source, "table: raw.lake", "table: raw.filtered, require_partition_filter: true",
+		"table: raw.by_day, partition_by: day", "table: raw.by_arrival", "table: raw.flat")
+	for _, command := range []string{"check", "run", "verify", "verify --from 2026-01-01 --to 2026-01-03"} {
+		tr.do(0, command)
+	}
+
+	tr.createTable("raw.taken", `[{"name":"id","type":"INT64"}]`, nil)
+	tr.createTable("raw.required_history", `[{"name":"id","type":"INT64","mode":"REQUIRED"},{"name":"day","type":"DATE"},
+		{"name":"_source_file","type":"STRING"},{"name":"_source_version","type":"STRING"},{"name":"_source_line","type":"INT64"},
+		{"name":"_source_time","type":"TIMESTAMP"},{"name":"_loaded_at","type":"TIMESTAMP"},{"name":"_load_id","type":"INT64"}]`, nil)
+	tr.configure("lakes", source, "table: raw.taken", "table: raw.required, evolve: false")
+	tr.do(1, "run")
+	buckettest.Put(tr.t, tr.lake, file, `{"id":2,"day":"2026-01-02"}`)
+	tr.do(1, "run raw.required")
+}
+
+func (tr *tour) tables() {
+	for key, content := range map[string]string{
+		"daily/dt=2026-01-02/a.parquet":         parquetOfIDs(tr.t, 0, 2),
+		"hourly/dt=2026-01-02/hour=3/a.parquet": parquetOfIDs(tr.t, 0, 2),
+		"whole/a.json":                          `{"id":1}`,
+		"moved/dt=2026-01-02/a.json":            `{"id":1,"dt":"2026-01-02"}`,
+		// No load job takes keys like these from a path.
+		"keyed/dt=2026-01-02/name=it%27s/ok=true/rate=1.5/price=2.25/at=03%3A04%3A05/seen=2026-01-02 03%3A04%3A05/due=2026-01-02 03%3A04%3A05/a.parquet": parquetOfIDs(tr.t, 0, 2),
+	} {
+		buckettest.Put(tr.t, tr.lake, key, content)
+	}
+	tr.createTable("mart.moved", `[{"name":"id","type":"INT64"},{"name":"dt","type":"DATE"}]`, &bq.TimePartitioning{Type: "DAY", Field: "dt"})
+	entry := func(name, more string) string {
+		return fmt.Sprintf("source: %q, table: mart.%s, %s", tr.s3.URL("lake/"+name), name, more)
+	}
+	tr.configure("tables", "start: earliest, quiet_period: 0s",
+		entry("daily", "require_partition_filter: true"), entry("hourly", "require_partition_filter: true, partition_expiration_days: 36500"),
+		entry("whole", "format: json"), entry("moved", "engine: dts"), entry("keyed", "columns: {ok: BOOL, rate: FLOAT64, price: NUMERIC, at: TIME, seen: TIMESTAMP, due: DATETIME}"))
+	for _, command := range []string{"run", "verify", "verify --from 2026-01-01 --to 2026-01-03"} {
+		tr.do(0, command)
+	}
+}
