@@ -64,6 +64,7 @@ func check(err error) {
 func language() *googlesql.LanguageOptions {
 	options := must(googlesql.NewLanguageOptions())
 	check(options.EnableMaximumLanguageFeatures())
+	check(options.EnableLanguageFeature(googlesql.LanguageFeatureFeatureAlterColumnSetDataType)) // BigQuery has it, and the line above leaves it out
 	check(options.SetProductMode(googlesql.ProductModeProductExternal))
 	check(options.SetSupportsAllStatementKinds())
 	check(options.EnableReservableKeyword("QUALIFY", true))

@@ -63,8 +63,8 @@ func TestGoogleSQL(t *testing.T) {
 			{" UNION ALL ", " UNION ", "Syntax error"},
 			{"GROUP BY p, o", "GROUP BY ALL p", "Syntax error"},
 			{"COUNT(*) FROM", "count_star() FROM", "Function not found"},
-			{"SELECT * FROM `test-project.raw.lake_history`", "SELECT *, id FROM `test-project.raw.lake_history`", "same name"},
-			{"`test-project.", "`other-project.", "not found"},
+			{"SELECT * FROM `test-project.raw.lake_history`", "SELECT *, id FROM `test-project.raw.lake_history`", "duplicate name"},
+			{"FROM `test-project.", "FROM `other-project.", "not found"},
 			{"SET DATA TYPE NUMERIC", "SET DATA TYPE HUGEINT", "Type not found"},
 		} {
 			i := slices.IndexFunc(statements, func(s statement) bool { return strings.Contains(s.SQL, m.right) })
