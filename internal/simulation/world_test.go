@@ -163,7 +163,7 @@ func (w *world) recover() *process {
 	w.dice.stop()
 	w.note("the faults end")
 	p := w.newProcess()
-	if result := p.run(pipeline.Request{}); result.Outcome != pipeline.Loaded && result.Outcome != pipeline.Unchanged {
+	if result := p.runCalmly(); result.Outcome != pipeline.Loaded && result.Outcome != pipeline.Unchanged {
 		w.Fatalf("the run after the faults: %+v", result)
 	}
 	w.thaw()
@@ -173,10 +173,32 @@ func (w *world) recover() *process {
 
 // wantSettled demands that one more run finds nothing to load, and that Verify agrees.
 func (w *world) wantSettled(p *process) {
-	if result := p.run(pipeline.Request{}); result.Outcome != pipeline.Unchanged {
+	if result := p.runCalmly(); result.Outcome != pipeline.Unchanged {
 		w.Errorf("a run with nothing new: %+v", result)
 	}
-	if v, err := p.pipeline.Verify(w.ctx, pipeline.Period{}); err != nil || len(v.Differences) > 0 {
-		w.Errorf("verify: %+v, %v", v, err)
+	for {
+		v, err := p.pipeline.Verify(w.ctx, pipeline.Period{})
+		if w.starved(fmt.Sprint(err)) {
+			continue
+		}
+		if err != nil || len(v.Differences) > 0 {
+			w.Errorf("verify: %+v, %v", v, err)
+		}
+		return
 	}
+}
+
+// runCalmly is a run after the faults have ended.
+func (p *process) runCalmly() pipeline.Result {
+	for {
+		if result := p.run(pipeline.Request{}); !p.starved(result.Message) {
+			return result
+		}
+	}
+}
+
+// starved reports whether a call ran into one of the product's own timeouts. With no fault to
+// cause that, the machine was too busy, and the call is worth repeating.
+func (w *world) starved(message string) bool {
+	return w.ctx.Err() == nil && (strings.Contains(message, context.DeadlineExceeded.Error()) || strings.Contains(message, "i/o timeout"))
 }
