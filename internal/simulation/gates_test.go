@@ -207,11 +207,11 @@ func onTheWire(address net.Addr) []byte {
 
 // readFrame returns one request or answer, with its length.
 func readFrame(r io.Reader) ([]byte, error) {
-	frame := make([]byte, 4)
-	if _, err := io.ReadFull(r, frame); err != nil {
+	var length [4]byte
+	if _, err := io.ReadFull(r, length[:]); err != nil {
 		return nil, err
 	}
-	frame = append(frame, make([]byte, binary.BigEndian.Uint32(frame))...)
+	frame := append(length[:], make([]byte, binary.BigEndian.Uint32(length[:]))...)
 	_, err := io.ReadFull(r, frame[4:])
 	return frame, err
 }

@@ -39,7 +39,7 @@ type tableModel struct {
 	appends bool
 	// usable is how many of parquetTypes the engine can load.
 	usable int
-	days    []string
+	days   []string
 	// types are those of the columns that have been written so far, as indexes into parquetTypes.
 	types []int
 	// files holds the rows of each day's files, by key, and then by day and id.
