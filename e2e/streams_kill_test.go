@@ -54,7 +54,7 @@ func newOrdeal(t *testing.T, keys string) *ordeal {
 		workspace: newWorkspace(t), server: bqtest.Start(t, bqtest.Options{MaxStreamsPerHour: 100_000}), program: binary(t), random: rand.New(rand.NewPCG(1, 2)),
 		kafka: startKafka(t, kfake.SeedTopics(ordealPartitions, "t"), kfake.GroupMinSessionTimeout(time.Second)),
 	}
-	o.write("bqferry.yaml", fmt.Sprintf("warehouse: %q\nstreams:\n  - {brokers: [%q], topic: t, flush_interval: 50ms, session_timeout: 1s, %s}\n",
+	o.write("bqferry.yaml", fmt.Sprintf("warehouse: %q\nstreams:\n  - {brokers: [%q], topic: t, group: ordeal, flush_interval: 50ms, session_timeout: 1s, %s}\n",
 		o.server.URL(), o.kafka.Addr, keys))
 	return o
 }
@@ -169,6 +169,8 @@ func (o *ordeal) suffer(kills, beforeFlush int, pause time.Duration) (missing, d
 	for _, p := range members {
 		p.kill()
 	}
+	// Unlike Kafka, kfake never expires a member that died while it was joining, once a rebalance has let it in.
+	eventually(o.t, "the group to empty", func() bool { return len(o.kafka.GroupInfo("ordeal").Members) == 0 })
 	if out := o.startProgram(o.program, "run").wait(); out.Code != 0 {
 		o.t.Fatal(out)
 	}

@@ -11,13 +11,16 @@ const (
 	fetchMemory = 6 << 20
 	// maxBatch bounds one of a producer's batches once decompressed, which no fetch size can.
 	maxBatch = 128 << 20
+	// batchHeader is more than what a batch has besides its messages.
+	batchHeader = 128
 )
 
 // fetchSizer keeps a client's fetches within fetchMemory. Kafka bounds a fetch by its compressed
 // bytes, and messages that are tiny or compress well take many times that in memory.
 type fetchSizer struct {
 	brokers, partitions int
-	wire, memory        atomic.Int64 // of the batches since the last adjustment
+	// Of the batches since the last adjustment:
+	wire, memory, largest atomic.Int64
 }
 
 func newFetchSizer(extents []extent) *fetchSizer {
@@ -30,18 +33,20 @@ func newFetchSizer(extents []extent) *fetchSizer {
 
 // options starts on the assumption that messages compress very well.
 func (s *fetchSizer) options() []kgo.Opt {
-	broker, partition := s.limits(fetchMemory / 32)
+	broker, partition := s.limits(fetchMemory/32, 0)
 	return []kgo.Opt{kgo.FetchMaxBytes(broker), kgo.FetchMaxPartitionBytes(partition), kgo.WithHooks(s)}
 }
 
 // limits shares out bytes. Partitions get equal shares, since each has one append in flight: a
-// round from only a few of them would take longer to write.
-func (s *fetchSizer) limits(bytes int) (broker, partition int32) {
+// round from only a few of them would take longer to write. But a share has room for the largest
+// batch, as a broker sends one that is over it for only one partition of a fetch.
+func (s *fetchSizer) limits(bytes, batch int) (broker, partition int32) {
 	broker = int32(max(bytes/s.brokers, bytes/8, 16<<10))
-	return broker, min(int32(max(bytes/s.partitions, bytes/16)), broker)
+	return broker, min(int32(max(bytes/s.partitions, bytes/16, batch+batch/8+batchHeader)), broker)
 }
 
 func (s *fetchSizer) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, batch kgo.FetchBatchMetrics) {
+	s.largest.Store(max(s.largest.Load(), int64(batch.CompressedBytes))) // a race only loses a hint
 	s.wire.Add(int64(batch.CompressedBytes))
 	s.memory.Add(int64(max(batch.UncompressedBytes, batch.CompressedBytes) + batch.NumRecords*recordOverhead))
 }
@@ -49,6 +54,6 @@ func (s *fetchSizer) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, b
 func (s *fetchSizer) adjust(client *kgo.Client) {
 	if s.memory.Load() >= fetchMemory/32 {
 		memory := s.memory.Swap(0)
-		client.UpdateFetchMaxBytes(s.limits(int(fetchMemory * min(s.wire.Swap(0), memory) / memory)))
+		client.UpdateFetchMaxBytes(s.limits(int(fetchMemory*min(s.wire.Swap(0), memory)/memory), int(s.largest.Swap(0))))
 	}
 }
