@@ -34,7 +34,8 @@ func newFetchSizer(extents []extent) *fetchSizer {
 // options starts on the assumption that messages compress very well.
 func (s *fetchSizer) options() []kgo.Opt {
 	broker, partition := s.limits(fetchMemory/32, 0)
-	return []kgo.Opt{kgo.FetchMaxBytes(broker), kgo.FetchMaxPartitionBytes(partition), kgo.WithHooks(s)}
+	// In a fetch session the broker would keep a partition's first limit until that partition moved.
+	return []kgo.Opt{kgo.FetchMaxBytes(broker), kgo.FetchMaxPartitionBytes(partition), kgo.DisableFetchSessions(), kgo.WithHooks(s)}
 }
 
 // limits shares out bytes. Partitions get equal shares, since each has one append in flight: a
