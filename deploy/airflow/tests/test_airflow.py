@@ -114,8 +114,11 @@ def airflow(binary, served, tmp_path_factory):
     try:
         api = airflow.start("api-server", "--apps=execution", "--host=127.0.0.1", f"--port={airflow.port}")
         api.await_answer(f"http://127.0.0.1:{airflow.port}/execution/health/ping")
+        scheduler = airflow.start("scheduler", "--skip-serve-logs")
+        # Airflow 3.1 fails a task whose trigger fires before its scheduler has heard that the task was deferred.
+        heard = [f"Finished: dag_id={TABLES}, task_id=mart.{name}," for name in ("sales", "absent", "broken", "late")]
+        eventually("the tasks to be deferred", lambda: all(line in scheduler.log.read_text() for line in heard))
         airflow.start("triggerer", "--skip-serve-logs")
-        airflow.start("scheduler", "--skip-serve-logs")
         yield airflow
     finally:
         for daemon in airflow.daemons.values():
