@@ -96,7 +96,7 @@ type Bucket struct {
 }
 
 func newBucket(l Location, s any) *Bucket {
-	return &Bucket{l, s.(store), semaphore.NewWeighted(6 * chunkSize)}
+	return &Bucket{l, s.(store), semaphore.NewWeighted(8 * chunkSize)}
 }
 
 // stores shares connections and credentials among all that use one bucket with the same options.

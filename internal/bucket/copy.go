@@ -30,7 +30,7 @@ var copyMemory = semaphore.NewWeighted(20 * chunkSize)
 // Copy streams one version of an object to another bucket, checksummed on both legs. If the source
 // is no longer at from.Version, it writes nothing and gives ErrChanged or ErrNotFound.
 func Copy(ctx context.Context, dst *Bucket, key string, src *Bucket, from Object, options WriteOptions) error {
-	held := min(from.Size, chunkSize)
+	held := min(from.Size, chunkOf(from.Size))
 	for _, memory := range []*semaphore.Weighted{dst.copies, copyMemory} {
 		if err := memory.Acquire(ctx, held); err != nil {
 			return err
@@ -94,4 +94,12 @@ func tune(t *http.Transport) {
 	t.MaxIdleConns, t.MaxIdleConnsPerHost = 4*Parallel, 4*Parallel
 	t.ResponseHeaderTimeout = 2 * time.Minute
 	t.WriteBufferSize, t.ReadBufferSize = 32<<10, 32<<10
+}
+
+// chunkOf returns the chunk for an upload of this size. Each costs a round trip, so a large object takes fewer.
+func chunkOf(size int64) int64 {
+	if size >= 16*chunkSize {
+		return 2 * chunkSize
+	}
+	return chunkSize
 }
