@@ -52,6 +52,8 @@ type WriteOptions struct {
 	Origin string
 	// Size is the expected size, if known. It only sizes buffers.
 	Size int64
+
+	chunk int64 // if Copy has set aside more memory than chunkSize
 }
 
 // Reader is the content of one version of an object, as stored. It returns an error in place of

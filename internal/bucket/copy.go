@@ -30,7 +30,8 @@ var copyMemory = semaphore.NewWeighted(20 * chunkSize)
 // Copy streams one version of an object to another bucket, checksummed on both legs. If the source
 // is no longer at from.Version, it writes nothing and gives ErrChanged or ErrNotFound.
 func Copy(ctx context.Context, dst *Bucket, key string, src *Bucket, from Object, options WriteOptions) error {
-	held := min(from.Size, chunkOf(from.Size))
+	options.chunk = chunkOf(from.Size)
+	held := min(from.Size, options.chunk)
 	for _, memory := range []*semaphore.Weighted{dst.copies, copyMemory} {
 		if err := memory.Acquire(ctx, held); err != nil {
 			return err
@@ -96,7 +97,7 @@ func tune(t *http.Transport) {
 	t.WriteBufferSize, t.ReadBufferSize = 32<<10, 32<<10
 }
 
-// chunkOf returns the chunk for an upload of this size. Each costs a round trip, so a large object takes fewer.
+// chunkOf returns the chunk for a copy of this size. Each costs a round trip, so a large object takes fewer.
 func chunkOf(size int64) int64 {
 	if size >= 16*chunkSize {
 		return 2 * chunkSize

@@ -124,7 +124,7 @@ func (s *gcsStore) write(ctx context.Context, key string, body io.Reader, option
 		}
 		body = io.MultiReader(start, body)
 	}
-	return upload(ctx, object, body, options, func(w *storage.Writer) { w.ChunkSize = int(chunkOf(options.Size)) })
+	return upload(ctx, object, body, options, func(w *storage.Writer) { w.ChunkSize = int(max(options.chunk, chunkSize)) })
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
