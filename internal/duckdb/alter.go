@@ -88,7 +88,9 @@ func (t *tx) create(n warehouse.Name, want warehouse.Spec, created int64) {
 	}
 	t.createSchema(n)
 	t.exec(fmt.Sprintf("CREATE TABLE %s (%s)", quoteName(n), strings.Join(columns, ", ")))
-	t.note(&layout{name: n}, created, form{
+	t.setEntry(n, &entry{name: n.Table})
+	t.markWith(n, created)
+	t.note(created, form{
 		Name: want.Name, Columns: want.Columns, Kind: want.Kind, ClusterBy: want.ClusterBy, Expires: want.Expires,
 		Grain: p.Grain, PartitionBy: p.Column, Expiry: p.Expiry, RequireFilter: p.RequireFilter,
 	})
@@ -146,7 +148,7 @@ func (t *tx) addColumns(l *layout, path string, have, merged []row.Column) {
 func (t *tx) altered(l *layout, columns []row.Column) {
 	changed := l.form
 	changed.Columns = columns
-	t.note(l, l.created, changed)
+	t.note(l.created, changed)
 	var text string
 	var views []form
 	t.each("SELECT form FROM _bqferry.tables WHERE contains(form, ?)", []any{fmt.Sprint(`"over":`, l.created)}, []any{&text}, func() {
@@ -184,8 +186,14 @@ func (t *tx) ensureView(table *layout, want warehouse.View, created int64) {
 }
 
 func (t *tx) writeView(view *layout, created int64, query string, over int64, table form) {
+	var comment string
+	if old := t.entry(view.name); old != nil {
+		comment = old.comment
+	}
 	t.exec(fmt.Sprintf("CREATE OR REPLACE VIEW %s AS %s", view.sql(), query))
-	t.note(view, created, form{Name: view.Name, Columns: table.Columns, Kind: table.Kind, View: query, Over: over})
+	t.setEntry(view.name, &entry{name: view.name.Table, isView: true, comment: comment})
+	t.markWith(view.name, created)
+	t.note(created, form{Name: view.Name, Columns: table.Columns, Kind: table.Kind, View: query, Over: over})
 }
 
 // Widen implements warehouse.Warehouse.
@@ -215,18 +223,22 @@ func (f *file) Widen(ctx context.Context, table, column string, to row.Type) err
 // Drop implements warehouse.Warehouse.
 func (f *file) Drop(ctx context.Context, table string) error {
 	err := f.alter(ctx, table, func(t *tx, _ warehouse.Name, l *layout) {
-		switch {
-		case l == nil:
-			return
-		case l.IsView:
-			t.exec("DROP VIEW IF EXISTS " + l.sql())
-		default:
-			t.exec("DROP TABLE " + l.sql())
+		if l != nil {
+			t.drop(l)
 		}
-		t.exec("DELETE FROM _bqferry.tables WHERE created = ?", l.created)
 	})
 	if err != nil {
 		return fmt.Errorf("drop %s: %w", table, err)
 	}
 	return nil
+}
+
+func (t *tx) drop(l *layout) {
+	if l.IsView {
+		t.exec("DROP VIEW IF EXISTS " + l.sql())
+	} else {
+		t.exec("DROP TABLE " + l.sql())
+	}
+	t.setEntry(l.name, nil)
+	t.exec("DELETE FROM _bqferry.tables WHERE created = ?", l.created)
 }

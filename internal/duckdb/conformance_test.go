@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/bqferry/bqferry/internal/warehouse"
 	"github.com/bqferry/bqferry/internal/warehouse/warehousetest"
@@ -50,7 +51,12 @@ func TestConformance(t *testing.T) {
 		Stage:   func(t *testing.T, key string, data []byte) string { return stage(t, filepath.Join(dir, key), data) },
 		Expire: func(t *testing.T, _, stream string) {
 			exec(t, w, "UPDATE _bqferry.streams SET touched = now() - INTERVAL 8 DAYS WHERE id = ?", stream)
-			exec(t, w, "UPDATE _bqferry.batches SET appended = now() - INTERVAL 8 DAYS WHERE stream = ?", stream)
+			spool := w.(handle).spool
+			batches, err := spool.batches(t.Context(), stream)
+			must(t, err)
+			for _, b := range batches {
+				must(t, os.Chtimes(spool.path(b.Key), time.Time{}, time.Now().AddDate(0, 0, -8)))
+			}
 			w.(handle).lastSweep.Store(0)
 			must(t, w.(handle).sweep(t.Context()))
 		},

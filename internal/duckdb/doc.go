@@ -1,8 +1,8 @@
 // Package duckdb is the warehouse port over an embedded DuckDB file. A dataset is a schema.
 //
 // DuckDB's catalogue is the truth about what a table holds. What it cannot say, such as a column's
-// description or that some text is a BIGNUMERIC, is kept in the schema _bqferry, along with the rows
-// of buffered streams and the IDs of jobs. So each write to a table is one transaction with the
+// description or that some text is a BIGNUMERIC, is kept in the schema _bqferry, along with how far
+// streams are flushed and the IDs of jobs. So each write to a table is one transaction with the
 // record of it.
 //
 // One process holds a file. Within it, writers of one table take turns, and so never conflict.

@@ -3,6 +3,7 @@
 package duckdb
 
 import (
+	"bytes"
 	"database/sql"
 	"database/sql/driver"
 	"encoding/json"
@@ -79,8 +80,17 @@ type part struct {
 	skip, take int64
 }
 
+// insertBatch inserts rows from memory.
+func (t *tx) insertBatch(l *layout, b *row.Batch) {
+	file := bytes.NewReader(new(warehouse.RowsWriter).Append(nil, b))
+	frames, err := warehouse.Frames(file, file.Size())
+	if t.fail(err); err == nil {
+		t.insertParts(l, "", []part{{frames[0], func() (io.ReaderAt, func(), error) { return file, func() {}, nil }, 0, int64(b.Len())}})
+	}
+}
+
 // insertParts inserts frames, in one statement for each schema among them.
-func (f *file) insertParts(t *tx, l *layout, partition string, parts []part) (rows int64) {
+func (t *tx) insertParts(l *layout, partition string, parts []part) (rows int64) {
 	for len(parts) > 0 && t.err == nil {
 		columns := parts[0].Columns
 		alike := func(p part) bool { return p.Columns == columns }
@@ -91,12 +101,12 @@ func (f *file) insertParts(t *tx, l *layout, partition string, parts []part) (ro
 			}
 		}
 		parts = slices.DeleteFunc(slices.Clone(parts), alike)
-		rows += f.insertFeed(t, l, partition, source)
+		rows += t.insertFeed(l, partition, source)
 	}
 	return rows
 }
 
-func (f *file) insertFeed(t *tx, l *layout, partition string, rows *feed) int64 {
+func (t *tx) insertFeed(l *layout, partition string, rows *feed) int64 {
 	var whole row.Column
 	err := json.Unmarshal([]byte(rows.parts[0].Columns), &whole.Fields)
 	if err == nil {
@@ -112,7 +122,7 @@ func (f *file) insertFeed(t *tx, l *layout, partition string, rows *feed) int64 
 	record := parseType(spell(whole, feedType))
 	// A column that a user has dropped since the rows were buffered takes its values with it.
 	record.fields = slices.DeleteFunc(record.fields, func(c duckField) bool { return rows.parts[0].take >= 0 && l.record.field(c.name) == nil })
-	return f.insert(t, l, source{
+	return t.insert(l, source{
 		files: []staged{{partition: partition}},
 		from:  fmt.Sprintf("%s(%d)", feedFunction, number), record: record, get: func(name string) string { return field("r", name) },
 	})

@@ -164,7 +164,6 @@ func TestReopening(t *testing.T) {
 	again := open(t, path)
 	must(t, again.Flush(t.Context(), "raw.t", s.ID(), 1))
 	gives(t, again, "FROM raw.t ORDER BY d", day(1), day(0))
-	gives(t, again, "SELECT count(*) AS n FROM _bqferry.batches", `{"n":"0"}`)
 	if _, err := again.Describe(t.Context(), "raw.scratch"); !errors.Is(err, warehouse.ErrNotFound) || again.ID() != w.ID() {
 		t.Fatal(err, again.ID(), w.ID())
 	}
@@ -174,6 +173,9 @@ func TestReopening(t *testing.T) {
 
 	exec(t, again, "UPDATE _bqferry.file SET format = format + 1")
 	must(t, again.Close())
+	if _, err := os.Stat(path + spoolSuffix); !errors.Is(err, os.ErrNotExist) {
+		t.Fatal("the spool outlives its rows:", err)
+	}
 	_, err = Open(t.Context(), path)
 	refused(t, err, "upgrade bqferry")
 	must(t, os.WriteFile(path, []byte("id,name\n"), 0o600))

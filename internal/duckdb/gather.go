@@ -103,7 +103,7 @@ func (f *file) runTogether(ctx context.Context, l *layout, group []*waiter) {
 			outcomes[w.job.ID] = outcome{loaded: w.loaded}
 		}
 		t.record(outcomes)
-		if t.err == nil && f.load(t, l, nil, jobs) != want {
+		if t.err == nil && t.load(l, nil, jobs) != want {
 			t.fail(errRollBack)
 		}
 	})

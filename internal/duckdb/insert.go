@@ -4,14 +4,10 @@ package duckdb
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
-
-	duck "github.com/duckdb/duckdb-go/v2"
 
 	"github.com/bqferry/bqferry/internal/row"
 	"github.com/bqferry/bqferry/internal/warehouse"
@@ -37,7 +33,7 @@ type source struct {
 const fileColumn = "_bqferry_file"
 
 // insert adds a source's rows to a table, and returns their number.
-func (f *file) insert(t *tx, l *layout, s source) int64 {
+func (t *tx) insert(l *layout, s source) int64 {
 	v := converter{t: t, foreign: s.foreign, file: s.file}
 	var names, values []string
 	for i, value := range v.fields(s.get, s.record, l.Columns, l.record, "") {
@@ -116,41 +112,4 @@ func (s source) ingestionTime(t *tx, l *layout) string {
 	}
 	start, _ := s.bounds(t, l)
 	return "make_timestamptz(" + start + ")"
-}
-
-// dataError returns the fault that a statement found with its rows, in words that quote none of
-// them. It returns nil for any other error.
-func dataError(err error) error {
-	if errors.Is(err, warehouse.ErrBadData) {
-		return err
-	}
-	failure, ok := errors.AsType[*duck.Error](err)
-	if !ok || isFault(failure) && !blamesData(failure) {
-		return nil
-	}
-	_, message, ours := strings.Cut(failure.Msg, refusal)
-	if !ours {
-		message = failure.Msg
-	}
-	message, _, _ = strings.Cut(message, "\n\nLINE ")
-	if !ours {
-		message = readerMessage(message)
-	}
-	return warehouse.Mark(errors.New(message), warehouse.ErrBadData)
-}
-
-// machineFaults say nothing of the data, whatever else their messages hold.
-var machineFaults = []syscall.Errno{
-	syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG, syscall.EIO, syscall.EROFS, syscall.EACCES, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM,
-}
-
-// blamesData reports whether what DuckDB reports as a fault is one of a file or its rows. That shows
-// only in the message, which also has paths, so a folder named parquet must not decide it.
-func blamesData(failure *duck.Error) bool {
-	message := strings.ToLower(failure.Msg)
-	if isType(failure, duck.ErrorTypeOutOfMemory, duck.ErrorTypeFatal) ||
-		slices.ContainsFunc(machineFaults, func(fault syscall.Errno) bool { return strings.Contains(message, fault.Error()) }) {
-		return false
-	}
-	return damagedFile.MatchString(message) || strings.Contains(message, "constraint")
 }

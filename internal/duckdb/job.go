@@ -86,7 +86,7 @@ func (f *file) run(ctx context.Context, job warehouse.Job) (o outcome, err error
 			}
 			w.alone = true
 			return f.transact(ctx, func(t *tx) {
-				o.loaded = f.load(t, l, scratch, []warehouse.Job{job})
+				o.loaded = t.load(l, scratch, []warehouse.Job{job})
 				t.record(map[string]outcome{job.ID: o})
 			})
 		})
@@ -123,13 +123,13 @@ func failureOf(err error) error {
 }
 
 // load runs one job, or several of Parquet that gather has chosen.
-func (f *file) load(t *tx, l, scratch *layout, jobs []warehouse.Job) int64 {
+func (t *tx) load(l, scratch *layout, jobs []warehouse.Job) int64 {
 	var files []staged
 	var within string
 	var replaced []string
 	for _, job := range jobs {
 		var err error
-		within, err = l.InPartition(f, job.Partition)
+		within, err = l.InPartition(t.f, job.Partition)
 		if err != nil || l.IsView || job.Partition != "" && l.Partitioning.Grain == "" || job.Partition == warehouse.NullPartition && l.byIngestion() {
 			t.fail(warehouse.Refusef("it is not a table with a partition %q", job.Partition))
 		}
@@ -152,15 +152,15 @@ func (f *file) load(t *tx, l, scratch *layout, jobs []warehouse.Job) int64 {
 		if scratch.byIngestion() {
 			s.ingested = warehouse.IngestionTime
 		}
-		return f.insert(t, l, s)
+		return t.insert(l, s)
 	case job.Format == warehouse.Rows:
-		return f.insertParts(t, l, job.Partition, t.partsIn(pathsOf(files)))
+		return t.insertParts(l, job.Partition, t.partsIn(pathsOf(files)))
 	}
 	s := t.reader(l, job, pathsOf(files))
 	if s.files = files; t.err != nil {
 		return 0
 	}
-	return f.insert(t, l, withKeys(t, l, job.Keys, s))
+	return t.insert(l, withKeys(t, l, job.Keys, s))
 }
 
 // staged is a file of a job.

@@ -4,14 +4,16 @@ package duckdb
 
 import (
 	"context"
-	"database/sql"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	duck "github.com/duckdb/duckdb-go/v2"
 
 	"github.com/bqferry/bqferry/internal/row"
 	"github.com/bqferry/bqferry/internal/warehouse"
@@ -45,8 +47,7 @@ type layout struct {
 	// record is the STRUCT of all Columns, as they are stored.
 	record *duckType
 	// picky is true if the table can refuse a row that fits its Columns.
-	picky   bool
-	comment string
+	picky bool
 }
 
 func (l *layout) sql() string { return quoteName(l.name) }
@@ -60,7 +61,7 @@ func (l *layout) byIngestion() bool { return l.Partitioning.Grain != "" && l.Par
 var mark = regexp.MustCompile(`\s*\[bqferry (\d+)\]`)
 
 func marked(comment string, created int64) string {
-	return literal(strings.TrimSpace(fmt.Sprintf("%s [bqferry %d]", mark.ReplaceAllString(comment, ""), created)))
+	return strings.TrimSpace(fmt.Sprintf("%s [bqferry %d]", mark.ReplaceAllString(comment, ""), created))
 }
 
 // Describe implements warehouse.Warehouse.
@@ -122,7 +123,9 @@ func (f *file) layoutInTurn(ctx context.Context, table string, n warehouse.Name)
 	err := f.transact(ctx, func(t *tx) {
 		if l = t.inspect(table, n); l != nil && l.created == 0 && !l.IsView {
 			// Someone else's table is marked on first sight, so that it has a lasting creation time.
-			t.note(l, f.newCreationTime(), form{Name: l.form.Name})
+			created := f.newCreationTime()
+			t.note(created, form{Name: l.form.Name})
+			t.markWith(n, created)
 			l = t.inspect(table, n)
 		}
 	})
@@ -146,35 +149,21 @@ func (f *file) newCreationTime() int64 {
 	}
 }
 
-const inFile = "database_name = current_database() AND lower(schema_name) = lower($1)"
-
-// folded is SQL for a name as DuckDB compares it, which ignores the case of ASCII letters alone.
-func folded(name string) string {
-	return "translate(" + name + ", 'ABCDEFGHIJKLMNOPQRSTUVWXYZ', 'abcdefghijklmnopqrstuvwxyz')"
-}
-
 // inspect reads a table or view from the catalogue, or returns nil.
 func (t *tx) inspect(table string, n warehouse.Name) *layout {
-	l := &layout{Table: warehouse.Table{Name: table}, name: n}
-	var spelled, definition string
-	var constraints int
-	found := t.one(`SELECT table_name, false, coalesce(comment, ''), sql, check_constraint_count + index_count FROM duckdb_tables()
-		WHERE `+inFile+` AND `+folded("table_name")+` = `+folded("$2")+` UNION ALL
-		SELECT view_name, true, coalesce(comment, ''), '', 0 FROM duckdb_views() WHERE `+inFile+` AND `+folded("view_name")+` = `+folded("$2"),
-		[]any{n.Dataset, n.Table}, &spelled, &l.IsView, &l.comment, &definition, &constraints)
-	if !found {
+	e := t.entry(n)
+	if e == nil {
 		return nil
 	}
-	l.picky = constraints > 0
-	columns := t.columns(n, definition)
-	t.readForm(l, columns)
-	if clash := clashOf(n, spelled, l.form.Name); clash != "" {
+	l := &layout{Table: warehouse.Table{Name: table, IsView: e.isView}, name: n, picky: e.constrained}
+	t.readForm(l, e)
+	if clash := clashOf(n, e.name, l.form.Name); clash != "" {
 		t.fail(warehouse.Refusef("DuckDB cannot tell %s from %s, which it has; rename one of them", table, clash))
 	}
 	if l.form.Name == "" {
 		l.form.Name = table
 	}
-	l.describe(columns)
+	l.describe(t.columns(n, e))
 	return l
 }
 
@@ -192,30 +181,33 @@ func clashOf(n warehouse.Name, spelled, noted string) string {
 
 // stored is a column in DuckDB's catalogue.
 type stored struct {
-	name, typ, comment string
-	nullable           bool
-	preset             sql.NullString
+	name, typ string
+	nullable  bool
 }
 
-// columns returns the columns that can be written to.
-func (t *tx) columns(n warehouse.Name, definition string) (columns []stored) {
+// columns returns the columns that can be written to. A view whose table is gone has none.
+func (t *tx) columns(n warehouse.Name, e *entry) (columns []stored) {
+	if t.err != nil {
+		return nil
+	}
 	var c stored
-	t.each(`SELECT column_name, data_type, coalesce(comment, ''), is_nullable, column_default FROM duckdb_columns()
-		WHERE `+inFile+` AND `+folded("table_name")+` = `+folded("$2")+` ORDER BY column_index`, []any{n.Dataset, n.Table},
-		[]any{&c.name, &c.typ, &c.comment, &c.nullable, &c.preset}, func() {
-			generated := `[( ]"?` + regexp.QuoteMeta(c.name) + `"? ` + regexp.QuoteMeta(c.typ) + ` GENERATED ALWAYS`
-			if !c.preset.Valid || !regexp.MustCompile(generated).MatchString(definition) {
-				columns = append(columns, c)
-			}
-		})
+	var null string
+	var other any
+	t.each("DESCRIBE "+quoteName(n), nil, []any{&c.name, &c.typ, &null, &other, &other, &other}, func() {
+		const generated = " GENERATED ALWAYS"
+		if c.nullable = null != "NO"; !strings.Contains(e.definition, generated) ||
+			!regexp.MustCompile(`[( ]"?`+regexp.QuoteMeta(c.name)+`"? `+regexp.QuoteMeta(c.typ)+generated).MatchString(e.definition) {
+			columns = append(columns, c)
+		}
+	})
+	if e.isView && isType(t.err, duck.ErrorTypeCatalog, duck.ErrorTypeBinder) {
+		t.err = nil
+	}
 	return columns
 }
 
-func (t *tx) readForm(l *layout, columns []stored) {
-	comments := l.comment
-	for _, c := range columns {
-		comments += c.comment
-	}
+func (t *tx) readForm(l *layout, e *entry) {
+	comments := e.comment + strings.Join(slices.Sorted(maps.Values(e.comments)), "")
 	m := mark.FindStringSubmatch(comments)
 	if m == nil {
 		return
@@ -258,38 +250,24 @@ func (l *layout) describe(columns []stored) {
 	}
 }
 
-// note stores a table's form, and marks the table with it.
-func (t *tx) note(l *layout, created int64, f form) {
+// note stores the form of a table or view.
+func (t *tx) note(created int64, f form) {
 	text, err := json.Marshal(f)
 	t.fail(err)
 	t.exec("DELETE FROM _bqferry.tables WHERE created = ?", created)
 	t.exec("INSERT INTO _bqferry.tables VALUES (?, ?)", created, string(text))
-	if l.IsView {
-		t.exec(fmt.Sprintf("COMMENT ON VIEW %s IS %s", l.sql(), marked(l.comment, created)))
-		return
-	}
-	if created != l.created {
-		t.exec(fmt.Sprintf("COMMENT ON TABLE %s IS %s", l.sql(), marked(l.comment, created)))
-		if columns := t.columns(l.name, ""); len(columns) > 0 {
-			first := columns[0]
-			t.exec(fmt.Sprintf("COMMENT ON COLUMN %s.%s IS %s", l.sql(), identifier(first.name), marked(first.comment, created)))
-		}
-	}
 }
 
-// List implements warehouse.Reader.
-func (f *file) List(ctx context.Context, prefix string) (names []string, err error) {
-	n, err := parseName(prefix + "_") // the prefix may end at the dot
-	if err != nil {
-		return nil, err
+// markWith ties a table or view to the form that has this key.
+func (t *tx) markWith(n warehouse.Name, created int64) {
+	e := t.entry(n)
+	if t.err != nil {
+		return
 	}
-	n.Table = strings.TrimSuffix(n.Table, "_")
-	err = f.transact(ctx, func(t *tx) {
-		var name string
-		names = nil
-		t.each(`SELECT name FROM (SELECT table_name AS name FROM duckdb_tables() WHERE `+inFile+` UNION ALL
-			SELECT view_name FROM duckdb_views() WHERE `+inFile+`) WHERE starts_with(name, $2) ORDER BY name`,
-			[]any{n.Dataset, n.Table}, []any{&name}, func() { names = append(names, prefix+name[len(n.Table):]) })
-	})
-	return names, err
+	if t.comment(n, "", marked(e.comment, created)); e.isView {
+		return
+	}
+	if columns := t.columns(n, e); len(columns) > 0 {
+		t.comment(n, columns[0].name, marked(e.comments[columns[0].name], created))
+	}
 }

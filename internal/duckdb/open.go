@@ -22,10 +22,11 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
 
-// sideFormat is the version of everything in the side schema. A newer one is refused.
+// sideFormat is the version of the side schema and the spool. A newer one is refused.
 const sideFormat = 1
 
 const sideSchema = `
@@ -33,15 +34,16 @@ CREATE SCHEMA _bqferry;
 CREATE TABLE _bqferry.file (format INTEGER, id VARCHAR);
 CREATE TABLE _bqferry.tables (created BIGINT, form VARCHAR);
 CREATE TABLE _bqferry.streams (id VARCHAR, table_created BIGINT, flushed BIGINT, touched TIMESTAMPTZ);
-CREATE TABLE _bqferry.batches (stream VARCHAR, first BIGINT, count BIGINT, appended TIMESTAMPTZ, size BIGINT, frame BLOB);
 CREATE TABLE _bqferry.jobs (id VARCHAR PRIMARY KEY, ended TIMESTAMPTZ, loaded BIGINT, failure VARCHAR, bad_data BOOLEAN);`
 
 // file is an open DuckDB file.
 type file struct {
 	dialect
-	path string
-	db   *sql.DB
-	id   string
+	path  string
+	db    *sql.DB
+	id    string
+	spool spool
+	attachment
 
 	// writers has a share taken by each writer, and all of them by a user's own statement.
 	writers *semaphore.Weighted
@@ -52,6 +54,7 @@ type file struct {
 	waiters waiters
 	// layouts has a *layout for each table that has been looked at since it last changed.
 	layouts sync.Map
+	listing listing
 
 	memory      atomic.Int64 // DuckDB's limit, in MiB
 	mostMemory  int64        // the limit that DuckDB would choose
@@ -104,24 +107,25 @@ func (f *file) release() error {
 		return nil
 	}
 	delete(opened.files, f.path)
-	return f.db.Close()
+	f.spool.tidy()
+	return errors.Join(f.keeper.Close(), f.db.Close())
 }
 
 var lockHolder = regexp.MustCompile(`(?i)(?:Conflicting lock|already open)[^(]*(\(PID \d+\))?|Could not set lock on file "`)
 
 func openFile(ctx context.Context, path string) (_ *file, err error) {
 	f := &file{path: path, writers: semaphore.NewWeighted(allWriters), loads: semaphore.NewWeighted(maxLoads)}
-	// The file is attached to an empty database, under a name of our own: opened directly, raw.duckdb
-	// would make raw.orders ambiguous. Nothing is ever downloaded.
+	if f.spool.Bucket, err = bucket.OpenURL(ctx, path+spoolSuffix); err != nil {
+		return nil, err
+	}
+	// Nothing is ever downloaded.
 	connector, err := duck.NewConnector(fmt.Sprintf("?autoinstall_known_extensions=false&autoload_known_extensions=false"+
 		"&preserve_insertion_order=false&enable_external_file_cache=false&checkpoint_threshold=64MB&threads=%d",
 		runtime.GOMAXPROCS(0)), func(conn driver.ExecerContext) error {
-		attach := fmt.Sprintf("SET GLOBAL temp_directory = %s; ATTACH %s AS %s (TYPE duckdb);",
-			literal(path+".tmp"), literal(path), identifier(catalogue))
-		if f.id != "" {
-			attach = ""
+		if f.keeper == nil { // this is the keeper
+			return nil
 		}
-		_, err := conn.ExecContext(context.Background(), attach+"USE "+identifier(catalogue)+"; SET TimeZone = 'UTC'", nil)
+		_, err := conn.ExecContext(context.Background(), "USE "+identifier(catalogue)+"; SET TimeZone = 'UTC'", nil)
 		return err
 	})
 	if err != nil {
@@ -132,6 +136,9 @@ func openFile(ctx context.Context, path string) (_ *file, err error) {
 	if err = f.start(ctx); err == nil {
 		return f, nil
 	}
+	if f.keeper != nil {
+		_ = f.keeper.Close()
+	}
 	_ = f.db.Close() // the first error says more
 	if lockHolder.MatchString(err.Error()) {
 		pid := regexp.MustCompile(` \(PID \d+\)`).FindString(err.Error())
@@ -140,7 +147,13 @@ func openFile(ctx context.Context, path string) (_ *file, err error) {
 	return nil, warehouse.Mark(plain(err), warehouse.ErrRefused)
 }
 
-func (f *file) start(ctx context.Context) error {
+func (f *file) start(ctx context.Context) (err error) {
+	if f.keeper, err = f.db.Conn(ctx); err != nil {
+		return err
+	}
+	if err := f.attach(ctx); err != nil {
+		return err
+	}
 	conn, err := f.db.Conn(ctx)
 	if err != nil {
 		return err

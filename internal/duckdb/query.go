@@ -21,12 +21,13 @@ import (
 )
 
 // Query implements warehouse.Reader.
-func (f *file) Query(ctx context.Context, query string, args []any, each func(warehouse.Record) error) error {
-	conn, err := f.db.Conn(ctx)
+func (f *file) Query(ctx context.Context, query string, args []any, each func(warehouse.Record) error) (err error) {
+	conn, done, err := f.connect(ctx)
 	if err != nil {
-		return err
+		return plain(err)
 	}
-	defer conn.Close()
+	defer done()
+	defer func() { f.noteIfClosed(err) }()
 	reads, err := onlyReads(conn, query)
 	if err != nil {
 		return plain(err)
@@ -73,6 +74,7 @@ func (f *file) change(ctx context.Context, conn *sql.Conn, statement string, arg
 	}
 	defer f.writers.Release(allWriters)
 	defer f.layouts.Clear()
+	defer f.listing.forget()
 	// It may be several statements, so it cannot be repeated with more memory, and gets DuckDB's usual share at once.
 	if _, err := conn.ExecContext(ctx, memorySetting(f.mostMemory)); err != nil {
 		return nil, plain(err)

@@ -174,24 +174,3 @@ func likeBigQuery(c row.Column) row.Column {
 	}
 	return c
 }
-
-var (
-	// damagedFile matches the faults of a file that DuckDB reports as faults of the machine.
-	damagedFile = regexp.MustCompile(`(?i)gzip|zstd|decompress|parquet|thrift|TProtocol`)
-	// keyValues matches where a constraint's error repeats the row.
-	keyValues = regexp.MustCompile(`(?i)(duplicate key|violates foreign key constraint because key) ".*"`)
-	csvFile   = regexp.MustCompile(`(?m)^\s*file = (.*)$`)
-)
-
-// readerMessage shortens the error of a reader or a constraint to its cause, without the data.
-func readerMessage(message string) string {
-	lines := strings.Split(message, "\n")
-	short := lines[0]
-	if m := csvFile.FindStringSubmatch(message); m != nil {
-		short = m[1] + ": " + short
-		if i := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, "Expected Number of Columns") }); i > 0 {
-			short += ": " + lines[i]
-		}
-	}
-	return warehouse.WithoutValues(keyValues.ReplaceAllString(short, "$1"))
-}

@@ -3,19 +3,17 @@
 package duckdb
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
-	"io"
+	"slices"
 	"time"
 
 	"github.com/bqferry/bqferry/internal/row"
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
 
-// stream stores each batch in _bqferry.batches, until Flush moves it into the table.
+// stream keeps each batch in the spool, until Flush moves it into the table.
 type stream struct {
 	f     *file
 	table string
@@ -61,52 +59,70 @@ func (s *stream) Append(ctx context.Context, at int64, b *row.Batch) error {
 	case s.mode == warehouse.Buffered && at != s.end:
 		return fmt.Errorf("append to %s at row %d: the stream has %d", s.table, at, s.end)
 	}
-	err := s.f.sweep(ctx)
-	if err == nil {
-		err = s.f.inTurn(ctx, s.table, func(l *layout) error { return s.store(ctx, l, b) })
-	}
-	if err != nil {
+	if err := s.store(ctx, b); err != nil {
 		return fmt.Errorf("append to %s: %w", s.table, err)
 	}
 	s.end += int64(b.Len())
 	return nil
 }
 
-func (s *stream) store(ctx context.Context, l *layout, b *row.Batch) error {
+func (s *stream) store(ctx context.Context, b *row.Batch) error {
+	if err := s.f.sweep(ctx); err != nil {
+		return err
+	}
+	if s.mode == warehouse.Immediate {
+		return s.f.inTurn(ctx, s.table, func(l *layout) error {
+			if err := s.check(ctx, l, b); err != nil {
+				return err
+			}
+			return s.f.transact(ctx, func(t *tx) { t.insertBatch(l, b) })
+		})
+	}
+	// Only trial inserts need the table's turn, so as a rule batches are spooled while others are flushed.
+	l, err := s.f.layout(ctx, s.table)
+	switch {
+	case err != nil:
+	case l.picky:
+		err = s.f.inTurn(ctx, s.table, func(l *layout) error { return s.check(ctx, l, b) })
+	default:
+		err = s.check(ctx, l, b)
+	}
+	if err != nil {
+		return err
+	}
+	return s.spool(ctx, b)
+}
+
+// check returns why the table would not take the batch.
+func (s *stream) check(ctx context.Context, l *layout, b *row.Batch) error {
 	if s.mode == warehouse.Buffered && l.created != s.created {
 		return fmt.Errorf("the table was created again: %w", warehouse.ErrStreamGone)
 	}
-	if err := l.Lacks(b.Schema.Columns); err != nil {
+	if err := l.Lacks(b.Schema.Columns); err != nil || !l.picky {
 		return err
 	}
-	if l.picky {
-		if err := (&sieve{f: s.f, l: l, batch: b}).run(ctx); err != nil {
-			return err
-		}
-	}
-	frame := new(warehouse.RowsWriter).Append(nil, b)
-	return s.f.transact(ctx, func(t *tx) {
-		if s.mode == warehouse.Immediate {
-			s.f.insertParts(t, l, "", t.partsOf(frame, 0, int64(b.Len())))
-		} else if t.exec("INSERT INTO _bqferry.batches SELECT id, ?, ?, ?, ?, ? FROM _bqferry.streams WHERE id = ?",
-			s.end, b.Len(), time.Now(), len(frame), frame, s.id) == 0 {
-			t.fail(warehouse.ErrStreamGone)
-		}
-	})
+	return (&sieve{f: s.f, l: l, batch: b}).run(ctx)
 }
 
-// partsOf returns some rows of one stored frame.
-func (t *tx) partsOf(frame []byte, skip, take int64) []part {
-	file := bytes.NewReader(frame)
-	frames, err := warehouse.Frames(file, file.Size())
-	if t.fail(err); len(frames) == 0 {
-		return nil
+// spool counts as a writer, so that a sweep cannot expire the stream under it.
+func (s *stream) spool(ctx context.Context, b *row.Batch) error {
+	if err := s.f.writers.Acquire(ctx, 1); err != nil {
+		return err
 	}
-	return []part{{frames[0], func() (io.ReaderAt, func(), error) { return file, func() {}, nil }, skip, take}}
+	defer s.f.writers.Release(1)
+	if err := s.f.transact(ctx, func(t *tx) { t.flushed(s.id, s.created) }); err != nil {
+		return err
+	}
+	return s.f.spool.put(ctx, s.id, s.end, b)
 }
 
-// flushBytes of stored batches are in memory at a time.
-const flushBytes = 32 << 20
+// flushed returns how many of a stream's rows are in the table, and fails if the stream is gone.
+func (t *tx) flushed(stream string, tableCreated int64) (rows int64) {
+	if !t.one("SELECT flushed FROM _bqferry.streams WHERE id = ? AND table_created = ?", []any{stream, tableCreated}, &rows) {
+		t.fail(warehouse.ErrStreamGone)
+	}
+	return rows
+}
 
 // Flush implements warehouse.Warehouse.
 func (f *file) Flush(ctx context.Context, table, stream string, n int64) error {
@@ -114,20 +130,14 @@ func (f *file) Flush(ctx context.Context, table, stream string, n int64) error {
 		return nil
 	}
 	err := f.inTurn(ctx, table, func(l *layout) error {
-		return f.transact(ctx, func(t *tx) {
-			var flushed int64
-			if !t.one("SELECT flushed FROM _bqferry.streams WHERE id = ? AND table_created = ?", []any{stream, l.created}, &flushed) {
-				t.fail(warehouse.ErrStreamGone)
+		var batches []spooled
+		err := f.transact(ctx, func(t *tx) { batches = t.flush(l, stream, n) })
+		for _, b := range batches {
+			if err == nil && b.end <= n {
+				_ = f.spool.Delete(ctx, b.Key) // else the next flush does, or the stream's expiry
 			}
-			if flushed >= n {
-				return
-			}
-			for flushed < n && t.err == nil {
-				flushed += f.flushSome(t, l, stream, flushed, n)
-			}
-			t.exec("DELETE FROM _bqferry.batches WHERE stream = ? AND first + count <= ?", stream, n)
-			t.exec("UPDATE _bqferry.streams SET flushed = ?, touched = ? WHERE id = ?", n, time.Now(), stream)
-		})
+		}
+		return err
 	})
 	if bad := dataError(err); bad != nil {
 		err = warehouse.Refusef("the table refuses buffered rows, which are kept: %s", bad.Error())
@@ -138,81 +148,31 @@ func (f *file) Flush(ctx context.Context, table, stream string, n int64) error {
 	return nil
 }
 
-// flushSome inserts the next of a stream's rows from one offset up to another, and returns their number.
-func (f *file) flushSome(t *tx, l *layout, stream string, from, to int64) int64 {
-	const pending = "FROM _bqferry.batches WHERE stream = ? AND first + count > ? AND first < ? ORDER BY first"
-	var first, count, size, total int64
-	until := from
-	t.each("SELECT first, count, size "+pending, []any{stream, from, to}, []any{&first, &count, &size}, func() {
-		if total < flushBytes {
-			until, total = min(to, first+count), total+size
-		}
-	})
-	if until == from {
-		t.fail(warehouse.Refusef("the stream has %d rows, not %d", from, to))
+// flush inserts what the table lacks of a stream's first n rows, and returns the stream's batches.
+func (t *tx) flush(l *layout, stream string, n int64) []spooled {
+	from := t.flushed(stream, l.created)
+	if t.err != nil {
+		return nil
+	}
+	batches, err := t.f.spool.batches(t.ctx, stream)
+	if t.fail(err); from >= n {
+		return batches
 	}
 	var parts []part
-	var frame []byte
-	t.each("SELECT first, count, frame "+pending, []any{stream, from, until}, []any{&first, &count, &frame}, func() {
-		start := max(first, from)
-		parts = append(parts, t.partsOf(frame, start-first, min(first+count, until)-start)...)
-	})
-	if rows := f.insertParts(t, l, "", parts); rows != until-from {
-		t.fail(fmt.Errorf("%d of %d buffered rows were found", rows, until-from))
+	for _, b := range batches {
+		if start, end := max(b.first, from), min(b.end, n); start < end {
+			for _, p := range t.partsIn([]string{t.f.spool.path(b.Key)}) {
+				p.skip, p.take = start-b.first, end-start
+				parts = append(parts, p)
+			}
+		}
 	}
-	return until - from
-}
-
-// sieve finds the rows of a batch that a table would refuse, by inserting and rolling back. Left
-// for Flush to find, they would stop the stream for good.
-type sieve struct {
-	f     *file
-	l     *layout
-	batch *row.Batch
-	// accepted are part of every trial, so that a key repeated within the batch is found.
-	accepted row.Batch
-	refused  warehouse.RowErrors
-}
-
-const maxRowErrors = 100
-
-var errRollBack = errors.New("only a trial")
-
-func (s *sieve) run(ctx context.Context) error {
-	s.accepted.Reset(s.batch.Schema)
-	if err := s.sift(ctx, 0, s.batch.Len()); err != nil || len(s.refused.Rows) == 0 {
-		return err
+	if !slices.ContainsFunc(batches, func(b spooled) bool { return b.first <= from && from < b.end }) {
+		t.fail(fmt.Errorf("its rows are not in %s: %w", t.f.spool.path(stream), warehouse.ErrStreamGone))
 	}
-	return &s.refused
-}
-
-func (s *sieve) sift(ctx context.Context, from, to int) error {
-	if len(s.refused.Rows) >= maxRowErrors {
-		return nil
+	if rows := t.insertParts(l, "", parts); rows != n-from {
+		t.fail(warehouse.Refusef("the stream has %d rows, not %d", from+rows, n))
 	}
-	before := s.accepted
-	for i := from; i < to; i++ {
-		s.accepted.Add(s.batch.Row(i))
-	}
-	err := s.f.transact(ctx, func(t *tx) {
-		s.f.insertParts(t, s.l, "", t.partsOf(new(warehouse.RowsWriter).Append(nil, &s.accepted), 0, int64(s.accepted.Len())))
-		t.fail(errRollBack)
-	})
-	if errors.Is(err, errRollBack) {
-		return nil
-	}
-	s.accepted = before
-	bad := dataError(err)
-	switch {
-	case bad == nil:
-		return err
-	case to-from == 1:
-		s.refused.Rows = append(s.refused.Rows, warehouse.RowError{Index: from, Message: bad.Error()})
-		return nil
-	}
-	middle := (from + to) / 2
-	if err := s.sift(ctx, from, middle); err != nil {
-		return err
-	}
-	return s.sift(ctx, middle, to)
+	t.exec("UPDATE _bqferry.streams SET flushed = ?, touched = ? WHERE id = ?", n, time.Now(), stream)
+	return batches
 }

@@ -31,11 +31,7 @@ func (f *file) sweep(ctx context.Context) error {
 	expiring := map[int64]form{}
 	err := f.transact(ctx, func(t *tx) {
 		t.exec("RESET GLOBAL max_vacuum_tasks")
-		idle := now.Add(-streamLife)
-		if t.exec(`DELETE FROM _bqferry.streams WHERE touched < $1
-			AND id NOT IN (SELECT stream FROM _bqferry.batches WHERE appended >= $1)`, idle) > 0 {
-			t.exec("DELETE FROM _bqferry.batches WHERE stream NOT IN (SELECT id FROM _bqferry.streams)")
-		}
+		t.expireStreams(now.Add(-streamLife))
 		var created int64
 		var text string
 		t.each(`SELECT created, form FROM _bqferry.tables WHERE contains(form, '"expires":') OR contains(form, '"partition_expiry":')`,
@@ -52,6 +48,21 @@ func (f *file) sweep(ctx context.Context) error {
 	return err
 }
 
+// expireStreams removes the streams with no append or flush since a time. Their batches go first: a
+// stream that a crash leaves without them is gone all the same.
+func (t *tx) expireStreams(since time.Time) {
+	var stream string
+	var unflushed []string
+	t.each("SELECT id FROM _bqferry.streams WHERE touched < ?", []any{since}, []any{&stream}, func() { unflushed = append(unflushed, stream) })
+	for _, stream := range unflushed {
+		alive, err := t.f.spool.appendedSince(t.ctx, stream, since)
+		if t.fail(err); !alive && t.err == nil {
+			t.fail(t.f.spool.Clear(t.ctx, stream))
+			t.exec("DELETE FROM _bqferry.streams WHERE id = ?", stream)
+		}
+	}
+}
+
 func (f *file) expire(ctx context.Context, created int64, table form, now time.Time) error {
 	whole := !table.Expires.IsZero() && table.Expires.Before(now)
 	if !whole && table.Expiry == 0 {
@@ -61,8 +72,7 @@ func (f *file) expire(ctx context.Context, created int64, table form, now time.T
 		switch {
 		case l == nil || l.created != created: // dropped or renamed by hand
 		case whole:
-			t.exec("DROP TABLE " + l.sql())
-			t.exec("DELETE FROM _bqferry.tables WHERE created = ?", created)
+			t.drop(l)
 		case l.Partitioning.Grain != "":
 			// A partition's life is counted from its end.
 			oldest, _, _ := l.Partitioning.Bounds(l.Partitioning.ID(now.Add(-table.Expiry).UTC()))

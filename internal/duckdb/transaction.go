@@ -5,7 +5,6 @@ package duckdb
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -47,9 +46,12 @@ func key(n warehouse.Name) string { return strings.ToLower(n.Dataset + "." + n.T
 
 // tx is a transaction that keeps its first error, after which it does nothing.
 type tx struct {
+	f    *file
 	ctx  context.Context //nolint:containedctx // it lives as long as one call
 	conn *sql.Conn
 	err  error
+	// changes are for the listing, once they are committed.
+	changes map[place]*entry
 }
 
 // exec runs a statement, and returns how many rows it changed.
@@ -95,15 +97,15 @@ func (t *tx) fail(err error) {
 }
 
 // transact runs do in a transaction, and again if that ran out of memory. Ending ctx interrupts a
-// statement but never the commit, so an error means that nothing changed.
+// statement but never the commit, so an error means that nothing changed, unless DuckDB has closed the file.
 func (f *file) transact(ctx context.Context, do func(*tx)) error {
 	return f.withMemory(ctx, func() error {
-		conn, err := f.db.Conn(ctx)
+		conn, done, err := f.connect(ctx)
 		if err != nil {
 			return err
 		}
-		defer conn.Close()
-		t, calm := &tx{ctx: ctx, conn: conn}, context.WithoutCancel(ctx)
+		defer done()
+		t, calm := &tx{f: f, ctx: ctx, conn: conn}, context.WithoutCancel(ctx)
 		if _, err := conn.ExecContext(calm, "BEGIN"); err != nil {
 			return err
 		}
@@ -112,6 +114,13 @@ func (f *file) transact(ctx context.Context, do func(*tx)) error {
 			return t.err
 		}
 		_, err = conn.ExecContext(calm, "COMMIT")
+		switch {
+		case t.changes == nil:
+		case err == nil:
+			f.listing.apply(t.changes)
+		default:
+			f.listing.forget()
+		}
 		return err
 	})
 }
@@ -123,6 +132,7 @@ func (f *file) withMemory(ctx context.Context, do func() error) error {
 	for {
 		limit := f.memory.Load()
 		err := do()
+		f.noteIfClosed(err)
 		switch {
 		case err == nil:
 			return nil
@@ -140,41 +150,4 @@ func (f *file) withMemory(ctx context.Context, do func() error) error {
 
 func memorySetting(mebibytes int64) string {
 	return fmt.Sprintf("SET GLOBAL memory_limit = '%dMiB'", mebibytes)
-}
-
-func isType(err error, types ...duck.ErrorType) bool {
-	failure, ok := errors.AsType[*duck.Error](err)
-	for _, t := range types {
-		if ok && failure.Type == t {
-			return true
-		}
-	}
-	return false
-}
-
-// isFault reports whether an error is of the machine or of DuckDB, rather than of the SQL or the data.
-func isFault(err error) bool {
-	return isType(err, duck.ErrorTypeIO, duck.ErrorTypeOutOfMemory, duck.ErrorTypeFatal, duck.ErrorTypeInternal,
-		duck.ErrorTypeInterrupt, duck.ErrorTypeTransaction, duck.ErrorTypeConnection)
-}
-
-var missingTable = regexp.MustCompile(`^Catalog Error: (Table|Schema|View) with name .* does not exist`)
-
-// plain turns DuckDB's errors into the port's, and leaves the driver's wrapping off.
-func plain(err error) error {
-	failure, ok := errors.AsType[*duck.Error](err)
-	switch {
-	case !ok:
-		return err
-	case isFault(failure) && strings.Contains(failure.Msg, "has been invalidated") && strings.Contains(failure.Msg, "Original error: "):
-		// DuckDB's own advice is to detach the file, which only this process could do.
-		_, cause, _ := strings.Cut(failure.Msg, "Original error: ")
-		return &duck.Error{Type: duck.ErrorTypeFatal, Msg: "DuckDB has closed the file after a failure; " +
-			"remove the cause, and start bqferry again: " + cause}
-	case isFault(failure):
-		return failure
-	case missingTable.MatchString(failure.Msg):
-		return warehouse.Mark(failure, warehouse.ErrNotFound)
-	}
-	return warehouse.Mark(failure, warehouse.ErrRefused)
 }
