@@ -3,7 +3,8 @@ package decode
 import (
 	"bytes"
 	"fmt"
-	"unicode/utf8"
+
+	"github.com/segmentio/asm/utf8"
 
 	"github.com/bqferry/bqferry/internal/row"
 )

@@ -4,26 +4,27 @@ import (
 	"encoding/binary"
 	"math/bits"
 	"slices"
+	"strings"
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
 )
 
-// plainBytes returns how many of eight bytes, from the lowest, a JSON string holds as they are:
-// all but the quote, the backslash and the control characters.
-func plainBytes(x uint64) int {
-	// A byte's subtraction borrows, and so sets its high bit, only if the byte is one of those.
-	// The borrow may spoil later bytes, but never an earlier one.
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	return bits.TrailingZeros64(((x^'"'*ones-ones)|(x^'\\'*ones-ones)|(x-' '*ones))&^x&highs) >> 3
+// specials is zero if a JSON string holds all of eight bytes as they are. Otherwise its lowest bit is
+// in the first that is a quote, a backslash or a control character.
+func specials(x uint64) uint64 {
+	// With bit 1 flipped, the quote is the byte after the control characters. A byte's subtraction
+	// borrows only if it is special, which may spoil later bytes, but never an earlier one.
+	const ones = 0x0101010101010101
+	return (((x ^ 2*ones) - 0x21*ones) | ((x ^ '\\'*ones) - ones)) &^ x & (0x80 * ones)
 }
 
 // PlainPrefix returns how many bytes s starts with that a JSON string holds as they are.
 func PlainPrefix(s []byte) int {
 	i := 0
 	for ; i+8 <= len(s); i += 8 {
-		if n := plainBytes(binary.LittleEndian.Uint64(s[i : i+8])); n < 8 {
-			return i + n
+		if found := specials(binary.LittleEndian.Uint64(s[i : i+8])); found != 0 {
+			return i + bits.TrailingZeros64(found)>>3
 		}
 	}
 	for i < len(s) && s[i] >= ' ' && s[i] != '"' && s[i] != '\\' {
@@ -66,18 +67,12 @@ func UnescapeJSON(buf, s []byte) (text []byte, end int, unpaired bool) {
 	// No escape is shorter than its meaning, so n never passes i.
 	text = slices.Grow(buf[:0], len(s))[:len(s)]
 	for i, n := 0, 0; ; {
-		if i+8 <= len(s) {
-			word := binary.LittleEndian.Uint64(s[i : i+8])
-			binary.LittleEndian.PutUint64(text[n:n+8], word)
-			plain := plainBytes(word)
-			if plain == 8 {
-				i, n = i+8, n+8
-				continue
+		if i+1 >= len(s) || s[i] != '\\' {
+			i, n = unescapeWords(text, s, i, n)
+			if i+16 > len(s) {
+				plain := copy(text[n:], s[i:i+PlainPrefix(s[i:])])
+				i, n = i+plain, n+plain
 			}
-			i, n = i+plain, n+plain
-		} else {
-			plain := copy(text[n:], s[i:i+PlainPrefix(s[i:])])
-			i, n = i+plain, n+plain
 		}
 		if i+1 >= len(s) || s[i] != '\\' {
 			return text[:n], i, unpaired
@@ -101,19 +96,42 @@ func UnescapeJSON(buf, s []byte) (text []byte, end int, unpaired bool) {
 	}
 }
 
-func hexEscape(s []byte) (r rune) {
+// unescapeWords is the inner loop, apart so that it has the registers to itself. It goes on from s[i]
+// and text[n] over plain bytes and short escapes, and stops at anything else or near the end.
+func unescapeWords(text, s []byte, i, n int) (int, int) {
+	text, s = text[:len(s):len(s)], s[:len(s):len(s)]
+	for i+16 <= len(s) {
+		words := (*[16]byte)(s[i : i+16])
+		*(*[16]byte)(text[n : n+16]) = *words
+		plain := 0
+		found := specials(binary.LittleEndian.Uint64(words[:8]))
+		if found == 0 {
+			if plain, found = 8, specials(binary.LittleEndian.Uint64(words[8:])); found == 0 {
+				i, n = i+16, n+16
+				continue
+			}
+		}
+		plain += bits.TrailingZeros64(found) >> 3
+		if i, n = i+plain, n+plain; i+1 >= len(s) || s[i] != '\\' || shortEscapes[s[i+1]] == 0 {
+			break
+		}
+		text[n], i, n = shortEscapes[s[i+1]], i+2, n+1
+	}
+	return i, n
+}
+
+// hexValues has each hex digit's value, and -1 for any other byte.
+var hexValues = func() (values [256]int8) {
+	for c := range values {
+		values[c] = int8(strings.IndexRune(hexDigits, unicode.ToLower(rune(c))))
+	}
+	return values
+}()
+
+// hexEscape returns the value of the \u escape that s starts with, and otherwise a negative number.
+func hexEscape(s []byte) rune {
 	if len(s) < 6 || s[0] != '\\' || s[1] != 'u' {
 		return -1
 	}
-	for _, c := range s[2:6] {
-		switch {
-		case c-'0' < 10:
-			r = r<<4 | rune(c-'0')
-		case c|0x20-'a' < 6:
-			r = r<<4 | rune(c|0x20-'a'+10)
-		default:
-			return -1
-		}
-	}
-	return r
+	return rune(hexValues[s[2]])<<12 | rune(hexValues[s[3]])<<8 | rune(hexValues[s[4]])<<4 | rune(hexValues[s[5]])
 }
