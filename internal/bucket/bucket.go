@@ -65,7 +65,7 @@ type Reader struct {
 
 // store is one bucket or the file system. Its keys are whole, and it retries passing faults.
 type store interface {
-	// list calls each for the objects in a folder, in key order if deep, until it returns false.
+	// list calls each for the objects in a folder, in key order, until it returns false.
 	// The folder is empty or ends in a slash. So do the keys of subfolders in a shallow listing.
 	list(ctx context.Context, folder string, how listing, each func(Object) bool) error
 	stat(ctx context.Context, key string) (Object, error)
@@ -145,7 +145,7 @@ func (b *Bucket) URL(key string) string { return b.Join(key).String() }
 // List returns every object below a folder, in key order, without folder markers.
 // The folder is empty for the whole Bucket. One that does not exist has no objects.
 func (b *Bucket) List(ctx context.Context, folder string) (objects []Object, err error) {
-	err = b.list(ctx, folder, listing{page: PageSize}, func(o Object) bool {
+	err = b.Scan(ctx, folder, "", func(o Object) bool {
 		objects = append(objects, o)
 		return true
 	})
@@ -155,7 +155,7 @@ func (b *Bucket) List(ctx context.Context, folder string) (objects []Object, err
 
 // Dir returns the keys of a folder's subfolders, without a last slash, and its own objects, in key order.
 func (b *Bucket) Dir(ctx context.Context, folder string) (folders []string, objects []Object, err error) {
-	err = b.list(ctx, folder, listing{shallow: true, page: PageSize}, func(o Object) bool {
+	err = b.ScanDir(ctx, folder, "", func(o Object) bool {
 		if key, isFolder := strings.CutSuffix(o.Key, "/"); isFolder {
 			folders = append(folders, key)
 		} else {
@@ -180,9 +180,16 @@ func (b *Bucket) First(ctx context.Context, folder string) (first Object, err er
 	return first, err
 }
 
-// Scan calls each for the objects whose keys come after a given one, in order, until it returns false.
-func (b *Bucket) Scan(ctx context.Context, after string, each func(Object) bool) error {
-	return b.list(ctx, "", listing{after: join(b.Path, after), page: PageSize}, each)
+// Scan calls each for the objects below a folder whose keys come after a given one, in order, until
+// it returns false.
+func (b *Bucket) Scan(ctx context.Context, folder, after string, each func(Object) bool) error {
+	return b.list(ctx, folder, listing{after: join(b.Path, after), page: PageSize}, each)
+}
+
+// ScanDir is Scan for a folder's own objects. Its subfolders come among them, out of order, with
+// keys that end in a slash.
+func (b *Bucket) ScanDir(ctx context.Context, folder, after string, each func(Object) bool) error {
+	return b.list(ctx, folder, listing{shallow: true, after: join(b.Path, after), page: PageSize}, each)
 }
 
 func (b *Bucket) list(ctx context.Context, folder string, how listing, each func(Object) bool) error {

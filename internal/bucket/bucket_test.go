@@ -89,7 +89,7 @@ func TestScanResumesInKeyOrder(t *testing.T) {
 		}
 		for i, after := range append([]string{""}, keys...) {
 			var got []string
-			err := b.Scan(t.Context(), after, func(o bucket.Object) bool {
+			err := b.Scan(t.Context(), "", after, func(o bucket.Object) bool {
 				got = append(got, o.Key)
 				return len(got) < 3
 			})

@@ -69,17 +69,23 @@ func (*folderStore) list(ctx context.Context, folder string, how listing, each f
 // walk follows symbolic links, except aliases and those back to a folder above.
 func walk(ctx context.Context, folder string, how listing, above []fs.FileInfo, each func(Object) bool) error {
 	self, err := os.Stat(localPath(folder))
-	if err != nil || slices.ContainsFunc(above, func(a fs.FileInfo) bool { return os.SameFile(a, self) }) {
+	if err != nil || !self.IsDir() || slices.ContainsFunc(above, func(a fs.FileInfo) bool { return os.SameFile(a, self) }) {
 		return unlessGone(err)
 	}
-	entries, err := os.ReadDir(localPath(folder))
+	var names []string
+	passed, within := strings.CutPrefix(how.after, folder)
+	err = eachEntry(how.root, folder, func(name string, _ fs.DirEntry) {
+		if !within || name > passed || strings.HasSuffix(name, "/") && strings.HasPrefix(passed, name) {
+			names = append(names, name)
+		}
+	})
 	if err != nil {
 		return unlessGone(err)
 	}
-	for _, key := range sortedKeys(how.root, folder, entries) {
-		isFolder := strings.HasSuffix(key, "/")
+	slices.Sort(names)
+	for _, name := range names {
+		key, isFolder := folder+name, strings.HasSuffix(name, "/")
 		switch {
-		case key <= how.after && (!isFolder || !strings.HasPrefix(how.after, key)):
 		case isFolder && how.shallow:
 			each(Object{Key: key})
 		case isFolder:
@@ -97,27 +103,38 @@ func walk(ctx context.Context, folder string, how listing, above []fs.FileInfo, 
 	return ctx.Err()
 }
 
-// sortedKeys ends each folder's key in a slash, which puts it where a bucket would list its objects.
-func sortedKeys(root, folder string, entries []fs.DirEntry) []string {
-	keys := make([]string, 0, len(entries))
-	for _, entry := range entries {
-		key, isFolder := folder+entry.Name(), entry.IsDir()
-		if entry.Type() == fs.ModeSymlink {
-			info, err := os.Stat(localPath(key))
-			if err != nil || isAlias(root, key) {
-				continue
+// eachEntry calls each for what a listing of root finds in a folder, in no order. It ends a
+// subfolder's name in a slash, which sorts it where a bucket would list its objects.
+func eachEntry(root, folder string, each func(name string, entry fs.DirEntry)) error {
+	dir, err := os.Open(localPath(folder))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	for {
+		entries, err := dir.ReadDir(PageSize)
+		for _, entry := range entries {
+			name, isFolder := entry.Name(), entry.IsDir()
+			if entry.Type() == fs.ModeSymlink {
+				info, err := os.Stat(localPath(folder + name))
+				if err != nil || isAlias(root, folder+name) {
+					continue
+				}
+				isFolder = info.IsDir()
 			}
-			isFolder = info.IsDir()
+			if isFolder {
+				name += "/"
+			}
+			if !strings.HasPrefix(name, ownPrefix) {
+				each(name, entry)
+			}
 		}
-		if isFolder {
-			key += "/"
-		}
-		if !strings.HasPrefix(entry.Name(), ownPrefix) {
-			keys = append(keys, key)
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
 		}
 	}
-	slices.Sort(keys)
-	return keys
 }
 
 // isAlias reports whether a link, like latest -> dt=2026-03-01, leads to something that a listing of

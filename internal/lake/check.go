@@ -36,7 +36,7 @@ func (l *Lake) Check(ctx context.Context) []pipeline.Check {
 func (r *run) tryReading(ctx context.Context) error {
 	var seen int
 	var found, stray string
-	err := r.source.Scan(ctx, "", func(o bucket.Object) bool {
+	err := r.source.Scan(ctx, "", "", func(o bucket.Object) bool {
 		if seen++; r.takes(o) {
 			if found = o.Key; r.layout.place(folderOf(o.Key)).stray {
 				found, stray = "", o.Key

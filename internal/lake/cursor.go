@@ -249,7 +249,7 @@ func (r *run) scan(ctx context.Context, c *cursor, b *bucket.Bucket, side, after
 		open = open[:0]
 	}
 	stopped := false
-	err = b.Scan(ctx, after, func(o bucket.Object) bool {
+	err = b.Scan(ctx, "", after, func(o bucket.Object) bool {
 		if folderOf(o.Key) != folder || folder == "" {
 			folder = folderOf(o.Key)
 			at = r.layout.place(folder)
