@@ -46,6 +46,10 @@ func startMinIOLake(t *testing.T, w *workspace) (options string) {
 	return "?region=us-east-1&endpoint=" + endpoint
 }
 
+func TestMinIOConforms(t *testing.T) {
+	buckettest.Conform(t, buckettest.Open(t, "s3://lake"+startMinIOLake(t, newWorkspace(t))))
+}
+
 func TestLakeFromMinIO(t *testing.T) {
 	onBothWarehouses(t, func(t *testing.T, s *site) {
 		sourceURL := "s3://lake/topics/orders" + startMinIOLake(t, s.workspace)

@@ -21,7 +21,7 @@ import (
 
 // The errors that callers act on.
 var (
-	// ErrNotFound is of an object. A missing bucket is another error, so that it never reads as empty.
+	// ErrNotFound is of an object. Listing a missing bucket gives another error, so that it never reads as empty.
 	ErrNotFound = errors.New("no such object")
 	// ErrChanged means that an object is not at the version that a write or a ranged read asked for.
 	ErrChanged = errors.New("the object has changed")

@@ -3,8 +3,6 @@ package bucket
 import (
 	"context"
 	"crypto/rand"
-	"net/http"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
@@ -88,13 +86,6 @@ func (b *Bucket) TryWriting(ctx context.Context) error {
 		return err
 	}
 	return b.Clear(ctx, folder)
-}
-
-// tune keeps a connection for each parallel request, and gives up on a server that never answers.
-func tune(t *http.Transport) {
-	t.MaxIdleConns, t.MaxIdleConnsPerHost = 4*Parallel, 4*Parallel
-	t.ResponseHeaderTimeout = 2 * time.Minute
-	t.WriteBufferSize, t.ReadBufferSize = 32<<10, 32<<10
 }
 
 // chunkOf returns the chunk for a copy of this size. Each costs a round trip, so a large object takes fewer.

@@ -124,7 +124,10 @@ func (s *gcsStore) write(ctx context.Context, key string, body io.Reader, option
 		}
 		body = io.MultiReader(start, body)
 	}
-	return upload(ctx, object, body, options, func(w *storage.Writer) { w.ChunkSize = int(max(options.chunk, chunkSize)) })
+	return upload(ctx, object, body, options, func(w *storage.Writer) {
+		w.ChunkSize = int(max(options.chunk, chunkSize))
+		w.ChunkRetryDeadline = attempts * stallTimeout // by default, a chunk that took 32 s to fail is not repeated
+	})
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

@@ -1,14 +1,10 @@
 package bucket
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/md5"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"hash"
 	"io"
 	"net/http"
 	"net/url"
@@ -51,13 +47,13 @@ func openS3(ctx context.Context, l Location) (store, error) {
 	client = s3.New(client.Options(), func(o *s3.Options) {
 		o.Region = cmp.Or(o.Region, "us-east-1")
 		o.Retryer = retry.AddWithMaxBackoffDelay(retry.AddWithMaxAttempts(o.Retryer, attempts), 4*time.Second)
-		o.DisableLogOutputChecksumValidationSkipped = true
+		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired // read checks them
 		if c, ok := o.HTTPClient.(*awshttp.BuildableClient); ok {
 			o.HTTPClient = c.WithTransportOptions(tune)
 		}
 	})
 	s := &s3Store{client: client, bucket: &l.Host, uploader: transfermanager.New(client, func(o *transfermanager.Options) {
-		o.PartSizeBytes, o.MultipartUploadThreshold, o.Concurrency = chunkSize, chunkSize, 2
+		o.MultipartUploadThreshold, o.Concurrency = chunkSize, 2
 		o.RequestChecksumCalculation = client.Options().RequestChecksumCalculation
 		o.FailTimeout = time.Minute // to abort an upload whose context has ended
 	})}
@@ -128,61 +124,9 @@ func (s *s3Store) stat(ctx context.Context, key string) (Object, error) {
 	return o, nil
 }
 
-func (s *s3Store) read(ctx context.Context, key string) (*Reader, error) {
-	out, err := s.client.GetObject(ctx, &s3.GetObjectInput{Bucket: s.bucket, Key: &key})
-	if err != nil {
-		return nil, s3Error(err, "s3:GetObject")
-	}
-	body := out.Body
-	if sum := md5Of(out); sum != nil {
-		body = &md5Checker{body, md5.New(), sum}
-	}
-	return &Reader{body, s3Object(key, out.ContentLength, out.ETag, out.LastModified)}, nil
-}
-
-// md5Of returns the ETag where it is the content's MD5 and the SDK has no stored checksum to check.
-func md5Of(out *s3.GetObjectOutput) []byte {
-	sum, err := hex.DecodeString(strings.Trim(aws.ToString(out.ETag), `"`))
-	stored := cmp.Or(out.ChecksumCRC32, out.ChecksumCRC32C, out.ChecksumCRC64NVME, out.ChecksumSHA1, out.ChecksumSHA256)
-	plain := out.ServerSideEncryption == "" || out.ServerSideEncryption == types.ServerSideEncryptionAes256
-	if err != nil || len(sum) != md5.Size || stored != nil || !plain || out.StorageClass == types.StorageClassExpressOnezone {
-		return nil
-	}
-	return sum
-}
-
-type md5Checker struct {
-	io.ReadCloser
-	hash hash.Hash
-	want []byte
-}
-
-func (c *md5Checker) Read(p []byte) (int, error) {
-	n, err := c.ReadCloser.Read(p)
-	c.hash.Write(p[:n])
-	if errors.Is(err, io.EOF) && !bytes.Equal(c.hash.Sum(nil), c.want) {
-		err = errors.New("the content does not match its checksum")
-	}
-	return n, err
-}
-
-func (s *s3Store) readRange(ctx context.Context, key, version string, offset, length int64) (io.ReadCloser, error) {
-	out, err := s.client.GetObject(ctx, &s3.GetObjectInput{
-		Bucket: s.bucket, Key: &key, Range: aws.String(fmt.Sprintf("bytes=%d-%d", offset, offset+length-1)),
-	}, func(o *s3.Options) { o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired })
-	if err != nil {
-		return nil, s3Error(err, "s3:GetObject")
-	}
-	if !sameContent(s3Object(key, nil, out.ETag, out.LastModified).Version, version) {
-		return nil, errors.Join(ErrChanged, out.Body.Close())
-	}
-	return out.Body, nil
-}
-
 func (s *s3Store) write(ctx context.Context, key string, body io.Reader, options WriteOptions) error {
 	in := &transfermanager.UploadObjectInput{
-		Bucket: s.bucket, Key: &key, Body: body, ContentLength: &options.Size,
-		ServerSideEncryption: s.encryption, SSEKMSKeyID: s.kmsKey,
+		Bucket: s.bucket, Key: &key, Body: body, ServerSideEncryption: s.encryption, SSEKMSKeyID: s.kmsKey,
 	}
 	if options.Origin != "" {
 		in.Metadata = map[string]string{originKey: options.Origin}
@@ -192,7 +136,9 @@ func (s *s3Store) write(ctx context.Context, key string, body io.Reader, options
 	} else if options.IfVersion != "" {
 		in.IfMatch = etagOf(options.IfVersion)
 	}
-	_, err := s.uploader.UploadObject(ctx, in)
+	// The size is not given as ContentLength, which S3 would hold the upload to.
+	const mostParts = 9_000 // of the 10,000 that S3 allows
+	_, err := s.uploader.UploadObject(ctx, in, func(o *transfermanager.Options) { o.PartSizeBytes = max(chunkSize, options.Size/mostParts) })
 	if err = s3Error(err, "s3:PutObject"); in.IfMatch != nil && errors.Is(err, ErrNotFound) {
 		return ErrChanged
 	}
@@ -213,12 +159,17 @@ func s3Error(err error, permission string) error {
 			return errNoBucket
 		case "PreconditionFailed", "ConditionalRequestConflict":
 			return ErrChanged
+		case "AccessDenied", "Forbidden": // the second is all that a HEAD can say
+			return fmt.Errorf("%w (this needs %s)", err, permission)
+		case "InvalidObjectState":
+			return errors.New("the object is archived; restore it from Glacier first")
 		}
 	}
+	if err != nil && strings.Contains(err.Error(), "get credentials:") {
+		return fmt.Errorf("no AWS credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, "+
+			"or add anonymous=true to a public bucket's URL: %w", err)
+	}
 	if answer, ok := errors.AsType[*awshttp.ResponseError](err); ok && answer.Response.Response != nil {
-		if answer.HTTPStatusCode() == http.StatusForbidden {
-			return fmt.Errorf("%w (this needs %s)", err, permission)
-		}
 		if region := answer.Response.Header.Get("X-Amz-Bucket-Region"); region != "" && answer.HTTPStatusCode() <= http.StatusBadRequest {
 			return fmt.Errorf("%w (the bucket is in %s: add ?region=%[2]s to its URL)", err, region)
 		}
