@@ -26,6 +26,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
 
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
@@ -50,6 +51,9 @@ type settings struct {
 	// location is where new datasets are made. Every other call takes it from its table.
 	location string
 	kmsKey   string
+	// pingAfter is how long a gRPC connection that has calls may be silent. Without pings, every
+	// repeat of a call would go down the same dead connection until the kernel gave it up.
+	pingAfter time.Duration
 	// endpoints are by the option's name; one that is absent is Google's.
 	endpoints map[string]*url.URL
 }
@@ -71,7 +75,7 @@ func Open(_ context.Context, rawURL string) (*Warehouse, error) {
 	// Not url.Parse: a project that is scoped to a domain looks like a host with a bad port.
 	rest, ok := strings.CutPrefix(rawURL, "bigquery://")
 	project, query, _ := strings.Cut(rest, "?")
-	w := &Warehouse{settings: settings{project: strings.TrimSuffix(project, "/"), endpoints: map[string]*url.URL{}}}
+	w := &Warehouse{settings: settings{project: strings.TrimSuffix(project, "/"), pingAfter: time.Minute, endpoints: map[string]*url.URL{}}}
 	w.newStreams = rate.NewLimiter(rate.Every(time.Hour/(streamsPerHour-streamBurst)), streamBurst)
 	if !ok || !projectID.MatchString(w.project) {
 		return nil, errors.New("a BigQuery warehouse is bigquery://PROJECT_ID, with options such as ?location=EU; " +
@@ -143,6 +147,7 @@ func (s *settings) grpcOptions(endpoint string) ([]option.ClientOption, error) {
 	dial := []grpc.DialOption{
 		grpc.WithDisableRetry(), grpc.WithDisableServiceConfig(), grpc.WithWriteBufferSize(blockSize),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 20 * time.Second}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: s.pingAfter, Timeout: s.pingAfter / 3}),
 	}
 	u := s.endpoints[endpoint]
 	if s.plain(endpoint) {

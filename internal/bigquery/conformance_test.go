@@ -3,9 +3,13 @@ package bigquery
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"os"
 	"strings"
 	"testing"
+
+	"cloud.google.com/go/storage"
+	"google.golang.org/api/option"
 
 	"github.com/bqferry/bqferry/internal/bqtest"
 	"github.com/bqferry/bqferry/internal/bucket"
@@ -30,20 +34,20 @@ func open(t testing.TB, url string) *Warehouse {
 }
 
 func harness(url string, stage *bucket.Bucket) warehousetest.Harness {
-	h := warehousetest.Harness{Dataset: "bqferry_test", Open: func(t *testing.T) warehouse.Warehouse { return open(t, url) }}
-	if stage != nil {
-		h.Stage = func(t *testing.T, key string, data []byte) string {
+	return warehousetest.Harness{
+		Dataset: "bqferry_test",
+		Open:    func(t *testing.T) warehouse.Warehouse { return open(t, url) },
+		Stage: func(t *testing.T, key string, data []byte) string {
 			must(t, stage.WriteAll(t.Context(), key, data, bucket.WriteOptions{}))
 			return stage.URL(key)
-		}
+		},
 	}
-	return h
 }
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	gcs := buckettest.GCS(t, "stage")
-	srv := bqtest.Start(t, bqtest.Options{GCSEndpoint: gcs.Endpoint, Location: "asia-northeast3", NullDecorator: true})
+	srv := bqtest.Start(t, bqtest.Options{GCSEndpoint: gcs.Endpoint, Location: "asia-northeast3", NullDecorator: true, SlowQueries: true})
 	h := harness(srv.URL(), buckettest.Open(t, gcs.URL("stage")))
 	h.Expire = func(t *testing.T, table, stream string) {
 		must(t, srv.ExpireStream("projects/"+srv.Project()+"/datasets/"+strings.Replace(table, ".", "/tables/", 1)+"/streams/"+stream))
@@ -53,17 +57,45 @@ func TestConformance(t *testing.T) {
 }
 
 // TestRealBigQuery runs the suite in the dataset bqferry_test of a real project, with the
-// credentials at hand. Jobs are tested too if BQFERRY_TEST_BUCKET is a gs:// URL in the same location.
+// credentials at hand. It stages files in a bucket of its own, or in the gs:// URL BQFERRY_TEST_BUCKET.
 func TestRealBigQuery(t *testing.T) {
 	url := os.Getenv("BQFERRY_TEST_WAREHOUSE")
 	if url == "" {
 		t.Skip("set BQFERRY_TEST_WAREHOUSE to bigquery://PROJECT?location=LOCATION")
 	}
-	var stage *bucket.Bucket
-	if root := os.Getenv("BQFERRY_TEST_BUCKET"); root != "" {
-		stage = buckettest.Open(t, root).Sub("bqferry-test-" + rand.Text())
-		t.Cleanup(func() { must(t, stage.Clear(context.WithoutCancel(t.Context()), "")) })
+	root := os.Getenv("BQFERRY_TEST_BUCKET")
+	if root == "" {
+		root = "gs://" + temporaryBucket(t, open(t, url))
 	}
+	stage := buckettest.Open(t, root).Sub("bqferry-test-" + rand.Text())
+	t.Cleanup(func() { must(t, stage.Clear(context.WithoutCancel(t.Context()), "")) })
 	warehousetest.Run(t, harness(url, stage))
 	facts(t, harness(url, stage))
+	t.Run("Cloud Storage", func(t *testing.T) { buckettest.Conform(t, stage) })
+}
+
+// temporaryBucket makes a bucket in the warehouse's project and location, and returns its name.
+func temporaryBucket(t *testing.T, w *Warehouse, options ...option.ClientOption) string {
+	ctx := context.WithoutCancel(t.Context())
+	client, err := storage.NewClient(ctx, options...)
+	must(t, err)
+	b := client.Bucket("bqferry-test-" + strings.ToLower(rand.Text()))
+	must(t, b.Create(ctx, w.project, &storage.BucketAttrs{
+		Location: w.location, UniformBucketLevelAccess: storage.UniformBucketLevelAccess{Enabled: true},
+	}))
+	t.Cleanup(func() { must(t, errors.Join(b.Delete(ctx), client.Close())) })
+	return b.BucketName()
+}
+
+func TestATemporaryBucketIsRemoved(t *testing.T) {
+	gcs := buckettest.GCS(t)
+	var b *bucket.Bucket
+	t.Run("used", func(t *testing.T) {
+		name := temporaryBucket(t, open(t, "bigquery://acme?location=EU"), option.WithEndpoint(gcs.Endpoint+"/storage/v1/"), option.WithoutAuthentication())
+		b = buckettest.Open(t, gcs.URL(name))
+		must(t, b.TryWriting(t.Context()))
+	})
+	if _, err := b.List(t.Context(), ""); err == nil {
+		t.Error("the bucket is still there")
+	}
 }

@@ -26,6 +26,8 @@ var (
 	errExists = errors.New("it exists")
 	errStale  = errors.New("it changed meanwhile")
 	errDenied = errors.New("denied")
+	// errCondition is a stale ETag, or an organisation policy that forbids the request.
+	errCondition = errors.New("a condition does not hold")
 )
 
 const (
@@ -53,8 +55,15 @@ func call[T any](ctx context.Context, w *Warehouse, permission string, request f
 	return repeat(ctx, permission, func(ctx context.Context) (T, error) { return request(ctx, service) })
 }
 
+// repeat is call for any of Google's clients.
 func repeat[T any](ctx context.Context, permission string, request func(context.Context) (T, error)) (T, error) {
-	start := time.Now()
+	return persist(ctx, request, func(err error) (time.Duration, error) { return classify(err, permission) })
+}
+
+// persist repeats a request for as long as read says that its failure is worth it. That counts from
+// the first failure, so a request that hangs until its timeout is repeated too.
+func persist[T any](ctx context.Context, request func(context.Context) (T, error), read func(error) (time.Duration, error)) (T, error) {
+	var failing time.Time
 	return backoff.Retry(ctx, func() (T, error) {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
@@ -62,8 +71,9 @@ func repeat[T any](ctx context.Context, permission string, request func(context.
 		if err == nil {
 			return answer, nil
 		}
-		patience, err := classify(err, permission)
-		if time.Since(start) >= patience {
+		failing = cmp.Or(failing, time.Now())
+		patience, err := read(err)
+		if time.Since(failing) >= patience {
 			err = backoff.Permanent(err)
 		}
 		return answer, err
@@ -126,7 +136,7 @@ func classify(err error, permission string) (time.Duration, error) {
 	case code == http.StatusConflict:
 		return 0, warehouse.Mark(err, errExists)
 	case code == http.StatusPreconditionFailed:
-		return 0, warehouse.Mark(err, errStale)
+		return 0, warehouse.Mark(err, warehouse.ErrRefused, errCondition)
 	case code == http.StatusUnauthorized:
 		return 0, badLogin(err)
 	case code == http.StatusForbidden && (reason == "accessDenied" || reason == ""):

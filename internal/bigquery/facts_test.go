@@ -1,14 +1,19 @@
 package bigquery
 
 import (
+	"bytes"
+	"compress/gzip"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
+	"github.com/apache/arrow-go/v18/arrow"
 	bq "google.golang.org/api/bigquery/v2"
 
 	"github.com/bqferry/bqferry/internal/bucket"
@@ -77,17 +82,77 @@ func facts(t *testing.T, h warehousetest.Harness) {
 	})
 	fact("an empty query spends a job's ID", timed, func(t *testing.T, w *Warehouse, table warehouse.Table) {
 		n, _ := w.name(table.Name)
-		location, err := w.locationOf(t.Context(), n)
+		_, location, err := w.locate(t.Context(), n)
 		must(t, err)
 		job := warehouse.Job{ID: "test_" + rand.Text(), Table: table.Name, Format: warehouse.NDJSON, Files: []string{"gs://unread/part"}}
 		must(t, w.spend(t.Context(), &bq.JobReference{ProjectId: w.project, JobId: job.ID, Location: location}, warehouse.ErrRefused))
 		_, err = w.Run(t.Context(), job)
 		wantError(t, err, warehouse.ErrJobFailed, "an earlier attempt")
 	})
+
+	// load runs a job of one file, if it has data, and returns how many rows it took.
+	load := func(t *testing.T, w *Warehouse, job warehouse.Job, data []byte) (int64, error) {
+		if job.ID = "test_" + rand.Text(); data != nil {
+			job.Files = []string{h.Stage(t, rand.Text()+"/part", data)}
+		}
+		return w.Run(t.Context(), job)
+	}
+	wantRows := func(t *testing.T, want int64) func(int64, error) {
+		return func(got int64, err error) {
+			t.Helper()
+			if err != nil || got != want {
+				t.Fatalf("%d rows, want %d: %v", got, want, err)
+			}
+		}
+	}
+	plain := warehouse.Spec{Columns: []row.Column{{Name: "id", Type: row.Int64, Description: "Kept."}, {Name: "s", Type: row.String}}}
+	fact("a scratch table replaces one that has no partitions, which keeps its columns", plain, func(t *testing.T, w *Warehouse, table warehouse.Table) {
+		scratch := warehouse.Spec{Name: table.Name + "_scratch", Columns: table.Columns, Expires: time.Now().Add(time.Hour)}
+		_, err := w.Ensure(t.Context(), scratch)
+		must(t, err)
+		defer func() { must(t, w.Drop(t.Context(), scratch.Name)) }()
+		wantRows(t, 1)(load(t, w, warehouse.Job{Table: table.Name, Format: warehouse.NDJSON}, []byte(`{"id":1}`)))
+		wantRows(t, 2)(load(t, w, warehouse.Job{Table: scratch.Name, Format: warehouse.NDJSON}, []byte("{\"id\":2}\n{\"id\":3}")))
+		wantRows(t, 2)(load(t, w, warehouse.Job{Table: table.Name, From: scratch.Name, Replace: true}, nil))
+		after, err := w.Describe(t.Context(), table.Name)
+		must(t, err)
+		if got := warehousetest.Lines(t, w, table.Name, "SELECT SUM(id) AS n FROM TABLE"); got[0] != `{"n":"5"}` || after.Columns[0].Description != "Kept." {
+			t.Fatal(got, after.Columns)
+		}
+	})
+	clustered := timed
+	clustered.ClusterBy = []string{"id"}
+	fact("a job need not repeat a table's clustering, and a required field fills a nullable column", clustered, func(t *testing.T, w *Warehouse, table warehouse.Table) {
+		fields := []arrow.Field{{Name: "id", Type: arrow.PrimitiveTypes.Int64}, {Name: "ts", Type: arrow.FixedWidthTypes.Timestamp_ms}}
+		job := warehouse.Job{Table: table.Name, Format: warehouse.Parquet, Partition: "20220815", Replace: true}
+		wantRows(t, 1)(load(t, w, job, warehousetest.Parquet(t, fields, `{"id":1,"ts":"2022-08-15T03:00:00Z"}`)))
+	})
+	fact("CSV keeps control characters, and its lines may end in CRLF", plain, func(t *testing.T, w *Warehouse, table warehouse.Table) {
+		job := warehouse.Job{Table: table.Name, Format: warehouse.CSV, CSV: warehouse.CSVLayout{Columns: []string{"id", "s"}, Delimiter: "\x01", Null: `\N`}}
+		wantRows(t, 2)(load(t, w, job, []byte("1\x01a\x00\x1bb\r\n2\x01\\N\r\n")))
+		if got := warehousetest.Lines(t, w, table.Name, "SELECT s FROM TABLE ORDER BY id"); !slices.Equal(got, []string{`{"s":"a\u0000\u001bb"}`, `{"s":null}`}) {
+			t.Fatal(got)
+		}
+	})
+	// A table's files are loaded as they are, and only Parquet has a count to check.
+	fact("a gzip of two members, a BOM and a blank line load whole or not at all", plain, func(t *testing.T, w *Warehouse, table warehouse.Table) {
+		var members bytes.Buffer
+		for range 2 {
+			z := gzip.NewWriter(&members)
+			_, err := io.WriteString(z, "{\"id\":1}\n")
+			must(t, errors.Join(err, z.Close()))
+		}
+		for _, data := range []string{members.String(), "\ufeff{\"id\":1}\n{\"id\":2}\n", "{\"id\":1}\r\n\r\n{\"id\":2}\r\n"} {
+			if rows, err := load(t, w, warehouse.Job{Table: table.Name, Format: warehouse.NDJSON}, []byte(data)); !errors.Is(err, warehouse.ErrBadData) {
+				wantRows(t, 2)(rows, err)
+			}
+		}
+	})
 }
 
 // TestRealTransfer runs one transfer. BQFERRY_TEST_S3 is an s3:// folder that the key pair in
-// AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY may write to. It takes over ten minutes.
+// AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY may write to. BQFERRY_TEST_ACCOUNT is the service
+// account to run it as, if the credentials are a person's. It takes over ten minutes.
 func TestRealTransfer(t *testing.T) {
 	url, folder := os.Getenv("BQFERRY_TEST_WAREHOUSE"), os.Getenv("BQFERRY_TEST_S3")
 	if url == "" || folder == "" {
@@ -96,6 +161,7 @@ func TestRealTransfer(t *testing.T) {
 	w, source := open(t, url), buckettest.Open(t, folder).Sub("bqferry-test-"+rand.Text())
 	must(t, source.WriteAll(t.Context(), "part-0.json", []byte(`{"id":1}`+"\n"), bucket.WriteOptions{}))
 	defer func() { must(t, source.Clear(t.Context(), "")) }()
+	t.Run("S3", func(t *testing.T) { buckettest.Conform(t, source) })
 	time.Sleep(10 * time.Minute) // until the service can see the file
 	name := "bqferry_test.f_" + rand.Text()[:10]
 	table, err := w.Ensure(t.Context(), warehouse.Spec{Name: name, Columns: idColumn, Partitioning: warehouse.Partitioning{Grain: "HOUR"}, Expires: time.Now().Add(time.Hour)})
@@ -103,6 +169,7 @@ func TestRealTransfer(t *testing.T) {
 	moved, err := w.Transfer(t.Context(), warehouse.Transfer{
 		Name: name, Table: name, Partition: "2022081503", Path: source.URL("part-*.json"), Format: warehouse.NDJSON,
 		AccessKeyID: os.Getenv("AWS_ACCESS_KEY_ID"), SecretAccessKey: os.Getenv("AWS_SECRET_ACCESS_KEY"),
+		ServiceAccount: os.Getenv("BQFERRY_TEST_ACCOUNT"),
 	})
 	must(t, err)
 	within, _ := table.InPartition(w, "2022081503")

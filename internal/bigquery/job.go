@@ -57,21 +57,17 @@ func (w *Warehouse) run(ctx context.Context, job warehouse.Job, adjust func(*bq.
 		return nil, err
 	}
 	// A job's ID is unique only within its location, so that must not be guessed.
-	ref := &bq.JobReference{ProjectId: w.project, JobId: job.ID}
-	t, refusal := w.get(ctx, n)
-	if refusal == nil {
-		ref.Location = cmp.Or(t.Location, w.location)
-		var config *bq.JobConfiguration
-		if config, refusal = w.configure(job, n, t); refusal == nil {
-			if config.Load != nil {
-				adjust(config.Load)
-			}
-			refusal = w.submit(ctx, ref, config)
-		}
-	} else if !errors.Is(refusal, warehouse.ErrNotFound) {
-		return nil, refusal
-	} else if ref.Location, err = w.datasetLocation(ctx, n); err != nil {
+	t, location, err := w.locate(ctx, n)
+	if err != nil {
 		return nil, err
+	}
+	ref := &bq.JobReference{ProjectId: w.project, JobId: job.ID, Location: location}
+	config, refusal := w.configure(job, n, t)
+	if refusal == nil {
+		if config.Load != nil {
+			adjust(config.Load)
+		}
+		refusal = w.submit(ctx, ref, config)
 	}
 	if refusal != nil {
 		if err := w.spend(ctx, ref, refusal); err != nil {
@@ -89,16 +85,6 @@ func (w *Warehouse) run(ctx context.Context, job warehouse.Job, adjust func(*bq.
 		return nil, jobFailure(done.Status)
 	}
 	return done, nil
-}
-
-func (w *Warehouse) datasetLocation(ctx context.Context, n warehouse.Name) (string, error) {
-	dataset, err := w.dataset(ctx, n)
-	if errors.Is(err, warehouse.ErrNotFound) {
-		return w.location, nil
-	} else if err != nil {
-		return "", err
-	}
-	return dataset.Location, nil
 }
 
 // submit starts the job, unless its ID is taken.
@@ -191,6 +177,9 @@ func jobFailure(status *bq.JobStatus) error {
 }
 
 func (w *Warehouse) configure(job warehouse.Job, n warehouse.Name, t *bq.Table) (*bq.JobConfiguration, error) {
+	if t == nil {
+		return nil, warehouse.Mark(fmt.Errorf("the table %s does not exist", n), warehouse.ErrNotFound)
+	}
 	disposition := "WRITE_APPEND"
 	if job.Replace {
 		disposition = "WRITE_TRUNCATE"
@@ -260,7 +249,8 @@ func configureReader(load *bq.JobConfigurationLoad, job warehouse.Job, schema *b
 }
 
 func configureCSV(load *bq.JobConfigurationLoad, layout warehouse.CSVLayout, columns []row.Column) (err error) {
-	load.FieldDelimiter, load.NullMarker, load.AllowQuotedNewlines = layout.Delimiter, layout.Null, true
+	load.FieldDelimiter, load.NullMarker = layout.Delimiter, layout.Null
+	load.AllowQuotedNewlines, load.PreserveAsciiControlCharacters = true, true
 	if layout.Header {
 		load.SkipLeadingRows = 1
 	}

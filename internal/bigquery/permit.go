@@ -21,16 +21,15 @@ func (w *Warehouse) Permitted(ctx context.Context, table string, use warehouse.U
 	if err != nil {
 		return err
 	}
-	if use.Jobs {
-		if err := w.dryRun(ctx, "SELECT 1", createJobs); err != nil {
-			return err
-		}
+	t, location, err := w.locate(ctx, n)
+	if err == nil && use.Jobs {
+		err = w.dryRun(ctx, emptyQuery, location, createJobs)
 	}
-	_, err = w.get(ctx, n)
-	if errors.Is(err, warehouse.ErrNotFound) {
-		return w.mayCreate(ctx, n)
-	} else if err != nil {
+	if err != nil {
 		return err
+	}
+	if t == nil {
+		return w.mayCreate(ctx, n, location)
 	}
 	needs := []string{updateData}
 	if use.Alter {
@@ -55,13 +54,13 @@ func (w *Warehouse) Permitted(ctx context.Context, table string, use warehouse.U
 
 // mayCreate tries to create the table, or its dataset, in a dry run: there is no call that tests
 // the permissions on a dataset. An account that may not start jobs cannot find out this way.
-func (w *Warehouse) mayCreate(ctx context.Context, n warehouse.Name) error {
+func (w *Warehouse) mayCreate(ctx context.Context, n warehouse.Name, location string) error {
 	ddl, permission := fmt.Sprintf("CREATE TABLE %s (x INT64)", w.QuoteTable(n.String())), "bigquery.tables.create"
 	_, err := w.dataset(ctx, n)
 	if errors.Is(err, warehouse.ErrNotFound) {
 		ddl, permission = "CREATE SCHEMA "+w.QuoteColumn(n.Project+"."+n.Dataset), "bigquery.datasets.create"
 	}
-	err = w.dryRun(ctx, ddl, permission)
+	err = w.dryRun(ctx, ddl, location, permission)
 	switch {
 	case errors.Is(err, warehouse.ErrNotFound):
 		return warehouse.Mark(err, warehouse.ErrRefused) // the project
@@ -71,15 +70,10 @@ func (w *Warehouse) mayCreate(ctx context.Context, n warehouse.Name) error {
 	return err
 }
 
-func (w *Warehouse) dataset(ctx context.Context, n warehouse.Name) (*bq.Dataset, error) {
-	return call(ctx, w, "bigquery.datasets.get", func(ctx context.Context, s *bq.Service) (*bq.Dataset, error) {
-		return s.Datasets.Get(n.Project, n.Dataset).Context(ctx).Do()
-	})
-}
-
-func (w *Warehouse) dryRun(ctx context.Context, sql, permission string) error {
+// dryRun needs a location, or a statement that names no dataset goes to the US, which a policy may forbid.
+func (w *Warehouse) dryRun(ctx context.Context, sql, location, permission string) error {
 	_, err := call(ctx, w, permission, func(ctx context.Context, s *bq.Service) (*bq.QueryResponse, error) {
-		request := &bq.QueryRequest{Query: sql, UseLegacySql: new(false), DryRun: true, RequestId: rand.Text()}
+		request := &bq.QueryRequest{Query: sql, Location: location, UseLegacySql: new(false), DryRun: true, RequestId: rand.Text()}
 		return s.Jobs.Query(w.project, request).Context(ctx).Do()
 	})
 	return err

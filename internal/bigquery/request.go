@@ -120,7 +120,9 @@ func (w *blockWriter) finish() {
 // codec sends a *request, and reads the generated response type.
 type codec struct{}
 
-func (codec) Name() string { return "proto" }
+// Name is empty, so that calls are plain application/grpc. gRPC would add a name as "+proto", which
+// Google's front ends refuse.
+func (codec) Name() string { return "" }
 
 func (codec) Marshal(v any) (mem.BufferSlice, error) { return v.(*request).encode(), nil }
 

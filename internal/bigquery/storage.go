@@ -10,7 +10,6 @@ import (
 
 	storage "cloud.google.com/go/bigquery/storage/apiv1"
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
-	"github.com/cenkalti/backoff/v5"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -129,21 +128,18 @@ func (w *Warehouse) unary(ctx context.Context, n warehouse.Name, request func(co
 		return err
 	}
 	defer release()
-	start := time.Now()
 	judge := judge{w: w, table: n}
-	_, err = backoff.Retry(ctx, func() (any, error) {
-		attempt, cancel := context.WithTimeout(ctx, callTimeout)
-		defer cancel()
-		err := request(attempt, client)
-		if err == nil {
-			return nil, nil
-		}
-		again, err := judge.failure(ctx, status.Convert(err))
-		if !again || time.Since(start) >= outagePatience {
-			err = backoff.Permanent(err)
-		}
-		return nil, err
-	}, backoff.WithBackOff(pauses()), backoff.WithMaxElapsedTime(0))
+	_, err = persist(ctx, func(ctx context.Context) (any, error) { return nil, request(ctx, client) },
+		func(err error) (time.Duration, error) {
+			again, err := judge.failure(ctx, status.Convert(err))
+			switch {
+			case !again:
+				return 0, err
+			case errors.Is(err, warehouse.ErrThrottled):
+				return throttlePatience, err
+			}
+			return outagePatience, err
+		})
 	return err
 }
 

@@ -26,6 +26,28 @@ func (w *Warehouse) get(ctx context.Context, n warehouse.Name) (*bq.Table, error
 	})
 }
 
+func (w *Warehouse) dataset(ctx context.Context, n warehouse.Name) (*bq.Dataset, error) {
+	return call(ctx, w, "bigquery.datasets.get", func(ctx context.Context, s *bq.Service) (*bq.Dataset, error) {
+		return s.Datasets.Get(n.Project, n.Dataset).Context(ctx).Do()
+	})
+}
+
+// locate returns a table, or nil if there is none, and the location where it is or would be made.
+func (w *Warehouse) locate(ctx context.Context, n warehouse.Name) (t *bq.Table, location string, err error) {
+	if t, err = w.get(ctx, n); err == nil {
+		return t, t.Location, nil
+	} else if !errors.Is(err, warehouse.ErrNotFound) {
+		return nil, "", err
+	}
+	dataset, err := w.dataset(ctx, n)
+	if errors.Is(err, warehouse.ErrNotFound) {
+		return nil, w.location, nil
+	} else if err != nil {
+		return nil, "", err
+	}
+	return nil, dataset.Location, nil
+}
+
 // Describe implements warehouse.Warehouse.
 func (w *Warehouse) Describe(ctx context.Context, table string) (warehouse.Table, error) {
 	n, err := w.name(table)
@@ -205,11 +227,15 @@ func (w *Warehouse) extend(ctx context.Context, n warehouse.Name, t *bq.Table, w
 }
 
 func (w *Warehouse) patch(ctx context.Context, n warehouse.Name, etag string, change *bq.Table) (*bq.Table, error) {
-	return call(ctx, w, "bigquery.tables.update", func(ctx context.Context, s *bq.Service) (*bq.Table, error) {
+	t, err := call(ctx, w, "bigquery.tables.update", func(ctx context.Context, s *bq.Service) (*bq.Table, error) {
 		request := s.Tables.Patch(n.Project, n.Dataset, n.Table, change).Context(ctx)
 		request.Header().Set("If-Match", etag)
 		return request.Do()
 	})
+	if errors.Is(err, errCondition) {
+		return nil, warehouse.Mark(errors.New(err.Error()), errStale) // which is no refusal
+	}
+	return t, err
 }
 
 // Widen implements warehouse.Warehouse.

@@ -35,7 +35,7 @@ type transfers struct {
 }
 
 func (w *Warehouse) transfersFor(ctx context.Context, n warehouse.Name) (*transfers, error) {
-	location, err := w.locationOf(ctx, n)
+	_, location, err := w.locate(ctx, n)
 	if err != nil {
 		return nil, err
 	}
@@ -51,16 +51,6 @@ func (w *Warehouse) transfersFor(ctx context.Context, n warehouse.Name) (*transf
 		}
 	}
 	return &transfers{w.transferClient, fmt.Sprintf("projects/%s/locations/%s", n.Project, strings.ToLower(cmp.Or(location, "US")))}, nil
-}
-
-func (w *Warehouse) locationOf(ctx context.Context, n warehouse.Name) (string, error) {
-	t, err := w.get(ctx, n)
-	if errors.Is(err, warehouse.ErrNotFound) {
-		return w.datasetLocation(ctx, n)
-	} else if err != nil {
-		return "", err
-	}
-	return cmp.Or(t.Location, w.location), nil
 }
 
 // Transfer creates a transfer, runs it once, waits, reads its log and deletes it. It returns how

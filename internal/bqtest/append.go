@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/url"
 	"strings"
 	"time"
 
@@ -200,7 +201,7 @@ func (c *connection) tryClaim() (bool, error) {
 	switch {
 	case err != nil:
 		return false, err
-	case !routed(c.ctx, st.table.meta.Location):
+	case !routed(c.ctx, st):
 		return false, status.Errorf(codes.NotFound, "Requested entity was not found: outside the US, x-goog-request-params must route the call. Entity: %s", st.name)
 	case st.writer != nil:
 		return false, nil
@@ -211,11 +212,13 @@ func (c *connection) tryClaim() (bool, error) {
 
 // routed reports whether a call would reach the location. Outside the US a raw client must name its stream in a
 // header. Google's managed writer for Go, which marks itself "gccl", sends none and is let through.
-func routed(ctx context.Context, location string) bool {
+func routed(ctx context.Context, st *stream) bool {
 	has := func(header, text string) bool {
-		return strings.Contains(strings.Join(metadata.ValueFromIncomingContext(ctx, header), " "), text)
+		value, _ := url.QueryUnescape(strings.Join(metadata.ValueFromIncomingContext(ctx, header), " "))
+		return strings.Contains(value, text)
 	}
-	return strings.EqualFold(location, "US") || has("x-goog-request-params", "write_stream=") || has("x-goog-api-client", "gccl/")
+	return strings.EqualFold(st.table.meta.Location, "US") ||
+		has("x-goog-request-params", "write_stream="+st.name) || has("x-goog-api-client", "gccl/")
 }
 
 // apply appends all of a request's rows or none. Rows are decoded with no lock held.

@@ -46,7 +46,7 @@ func (s *Server) createDataset(id datasetID, meta *dataset) (*dataset, error) {
 }
 
 func (s *Server) storeDataset(id datasetID, meta *dataset) error {
-	if err := cmp.Or(checkLabels(meta.Labels), checkKey(meta.DefaultEncryptionConfiguration, meta.Location)); err != nil {
+	if err := cmp.Or(s.checkPolicy(meta.Location), checkLabels(meta.Labels), checkKey(meta.DefaultEncryptionConfiguration, meta.Location)); err != nil {
 		return err
 	}
 	meta.Kind, meta.Id, meta.Etag = "bigquery#dataset", id.String(), s.newETag()
@@ -114,6 +114,13 @@ func (s *Server) listDatasets(r request) (any, error) {
 
 func (s *Server) newETag() string {
 	return base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "etag%012d", s.next()))
+}
+
+func (s *Server) checkPolicy(location string) error {
+	if s.opts.OnlyLocation && !strings.EqualFold(location, s.opts.Location) {
+		return apiError(http.StatusPreconditionFailed, "conditionNotMet", "%s violates constraint constraints/gcp.resourceLocations", location)
+	}
+	return nil
 }
 
 func checkLabels(labels map[string]string) error {

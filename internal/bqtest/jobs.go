@@ -87,7 +87,7 @@ func (s *Server) submit(project string, meta *bq.Job) (*job, error) {
 	if s.job(id) != nil {
 		return nil, duplicate("Job", id)
 	}
-	if err := cmp.Or(checkLabels(config.Labels), s.checkJob(config)); err != nil {
+	if err := cmp.Or(s.checkPolicy(id.location), checkLabels(config.Labels), s.checkJob(config)); err != nil {
 		return nil, err
 	}
 	j := &job{id: id, serial: s.next(), meta: meta, fetch: s.gcsFiles, pooled: config.Query == nil, done: make(chan struct{})}

@@ -49,6 +49,11 @@ type Options struct {
 	// PageRows is the most rows in one page of results; default 1,000.
 	PageRows int
 
+	// SlowQueries makes jobs.query answer before its job is complete, as it does for any long query.
+	SlowQueries bool
+	// OnlyLocation has an organisation policy forbid datasets and jobs outside Location.
+	OnlyLocation bool
+
 	// NullDecorator lets loads and copies name the partition t$__NULL__. Google does not document that they can.
 	NullDecorator bool
 	// DeniedPermissions are left out of the answers of tables.testIamPermissions. No other call checks them.

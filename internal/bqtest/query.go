@@ -58,6 +58,11 @@ func (s *Server) query(r request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.opts.SlowQueries && !req.DryRun {
+		answer := &bq.QueryResponse{JobReference: j.meta.JobReference, Location: j.id.location}
+		go s.runJob(j)
+		return answer, nil
+	}
 	if s.runJob(j); j.err != nil {
 		return nil, j.err
 	}

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -23,7 +24,11 @@ import (
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
 	"google.golang.org/api/option"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/tap"
 )
 
 // Server is a running stand-in. Its methods may be called from any goroutine, and from a hook.
@@ -97,12 +102,21 @@ func New(opts Options) (*Server, error) {
 	s.SetLatency(opts.Latency)
 	s.rest = &http.Server{Handler: s.routes(), ReadHeaderTimeout: time.Minute}
 	// The transport takes more than a request may hold, so that the refusal is BigQuery's and not gRPC's.
-	s.grpc = grpc.NewServer(grpc.MaxRecvMsgSize(256<<20), grpc.InitialWindowSize(16<<20), grpc.InitialConnWindowSize(16<<20))
+	s.grpc = grpc.NewServer(grpc.MaxRecvMsgSize(256<<20), grpc.InitialWindowSize(16<<20), grpc.InitialConnWindowSize(16<<20),
+		grpc.InTapHandle(frontEnd), grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 10 * time.Second}))
 	storagepb.RegisterBigQueryWriteServer(s.grpc, &writeService{s: s})
 	datatransferpb.RegisterDataTransferServiceServer(s.grpc, &transferService{s: s})
 	go func() { _ = s.rest.Serve(restListener) }()
 	go func() { _ = s.grpc.Serve(grpcListener) }()
 	return s, nil
+}
+
+// frontEnd refuses what Google's front ends do not pass on: a content type that names a codec.
+func frontEnd(ctx context.Context, call *tap.Info) (context.Context, error) {
+	if !slices.Equal(call.Header.Get("content-type"), []string{"application/grpc"}) {
+		return nil, status.Error(codes.Unimplemented, "unexpected HTTP status code received from server: 404 (Not Found)")
+	}
+	return ctx, nil
 }
 
 // Close stops the server and cuts every connection.
