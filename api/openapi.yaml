@@ -241,7 +241,7 @@ components:
       description: |
         400 a bad body or parameter; 401 no valid token; 403 a caller, origin or host that is not
         allowed; 404 an unknown pipeline, run or prefix; 409 the wrong kind of pipeline; 413 a body
-        over 1 MiB. After 429 (1,000 runs are queued) and 503, try again.
+        over 1 MiB. After 429 (1,000 runs are queued, or large bodies are) and 503, try again.
       content:
         application/json:
           schema: {type: object, required: [error], properties: {error: {type: string}}}

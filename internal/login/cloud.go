@@ -56,7 +56,7 @@ func (g *googleTokens) Token() (*oauth2.Token, error) {
 	}
 	token, err := credentials.TokenSource.Token()
 	if err != nil {
-		return nil, tokenError("of Google's default credentials", err)
+		return nil, tokenError("the token endpoint of Google's default credentials", err)
 	}
 	return token, nil
 }

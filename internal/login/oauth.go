@@ -80,7 +80,7 @@ func (o *OAuth) tokens(trust *TLS) oauth2.TokenSource {
 		defer cancel()
 		token, err := o.fetch(ctx, trust)
 		if err != nil {
-			return nil, tokenError(o.TokenURL, err)
+			return nil, tokenError("the token endpoint "+o.TokenURL, err)
 		}
 		if token.Expiry.IsZero() { // it would be kept for ever
 			token.Expiry = time.Now()
@@ -123,14 +123,13 @@ func (o *OAuth) fetch(ctx context.Context, trust *TLS) (*oauth2.Token, error) {
 var standardCode = regexp.MustCompile(`^(invalid_(request|client|grant|scope)|unauthorized_client|unsupported_grant_type|access_denied)$`)
 
 // tokenError tells a refusal from an outage, and drops the body of the endpoint's answer.
-func tokenError(endpoint string, err error) error {
-	server := "the token endpoint " + endpoint
+func tokenError(server string, err error) error {
 	if reason := tlsRefusal(err); reason != "" {
 		return &Refused{server, "TLS", reason}
 	}
 	answer, ok := errors.AsType[*oauth2.RetrieveError](err)
 	if !ok {
-		return fmt.Errorf("get a token from %s: %w", endpoint, err)
+		return fmt.Errorf("get a token from %s: %w", server, err)
 	}
 	status := answer.Response.StatusCode
 	if status >= 500 || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout {

@@ -128,7 +128,7 @@ func (g *gate) admit(r *http.Request) error {
 		if err != nil {
 			return fmt.Errorf("read server.auth.token: %w", err)
 		}
-		want, got := sha256.Sum256([]byte(token)), sha256.Sum256([]byte(presented))
+		want, got := sha256.Sum256([]byte(strings.TrimSpace(token))), sha256.Sum256([]byte(presented))
 		if subtle.ConstantTimeCompare(want[:], got[:]) == 1 {
 			return nil
 		}
@@ -142,7 +142,7 @@ func (g *gate) admit(r *http.Request) error {
 // credential returns the bearer token, or the password that a browser has asked its user for.
 func credential(r *http.Request) string {
 	if _, password, ok := r.BasicAuth(); ok {
-		return password
+		return strings.TrimSpace(password)
 	}
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 		return strings.TrimSpace(token)

@@ -20,7 +20,7 @@ const maxEventFailures = 5
 // one that is repeated, late or out of order does no harm. Any status but a success makes Pub/Sub
 // send the event again and slow the whole subscription, so only what may yet work gets one.
 func (s *Server) event(w http.ResponseWriter, r *http.Request) error {
-	body, err := readBody(w, r)
+	body, err := s.readBody(w, r)
 	if err != nil {
 		return err
 	}

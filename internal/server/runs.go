@@ -24,7 +24,7 @@ func (s *Server) startRun(w http.ResponseWriter, r *http.Request) error {
 		period.Spec
 		Force bool `json:"force"`
 	}
-	if err := decodeBody(w, r, &body); err != nil {
+	if err := s.decodeBody(w, r, &body); err != nil {
 		return err
 	}
 	return start(w, r, m, body.Spec, fleet.Order{By: fleet.ByAPI, Request: pipeline.Request{Force: body.Force}})
@@ -39,7 +39,7 @@ func (s *Server) startRetry(w http.ResponseWriter, r *http.Request) error {
 		return refuse(http.StatusConflict, "%s sets nothing aside; run it again instead", m.Info.Name)
 	}
 	var body period.Spec
-	if err := decodeBody(w, r, &body); err != nil {
+	if err := s.decodeBody(w, r, &body); err != nil {
 		return err
 	}
 	return start(w, r, m, body, fleet.Order{By: fleet.ByRetry})
@@ -51,7 +51,7 @@ func (s *Server) dismiss(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	var body period.Spec
-	if err := decodeBody(w, r, &body); err != nil {
+	if err := s.decodeBody(w, r, &body); err != nil {
 		return err
 	}
 	p, err := periodFor(m, body)
@@ -129,7 +129,7 @@ func (s *Server) sync(w http.ResponseWriter, r *http.Request) error {
 		period.Spec
 		Prefix string `json:"prefix"`
 	}
-	if err := decodeBody(w, r, &body); err != nil {
+	if err := s.decodeBody(w, r, &body); err != nil {
 		return err
 	}
 	if body.Prefix == "" {
@@ -151,7 +151,7 @@ func (s *Server) sync(w http.ResponseWriter, r *http.Request) error {
 		tickets = append(tickets, ticket)
 	}
 	if len(tickets) == 0 {
-		return refuse(http.StatusNotFound, "no lake or table of this server has the source %q", body.Prefix)
+		return refuse(http.StatusNotFound, "no lake or table of this server has the source %.200q", body.Prefix)
 	}
 	runs, err := waitForAll(r, tickets)
 	if err != nil {

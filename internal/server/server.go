@@ -2,23 +2,22 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"embed"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
-	"strings"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/bqferry/bqferry/internal/fleet"
 	"github.com/bqferry/bqferry/internal/metrics"
 )
-
-const maxBody = 1 << 20
 
 //go:embed page
 var page embed.FS
@@ -30,6 +29,9 @@ type Options struct {
 	// Version and Warehouse are shown to people.
 	Version, Warehouse string
 	Log                *slog.Logger
+
+	// patience is how long a caller may take to send a request; by default, a minute.
+	patience time.Duration
 }
 
 // Server answers requests about a fleet that has been started.
@@ -37,15 +39,22 @@ type Server struct {
 	Options
 	gate     gate
 	failures eventFailures
+	large    *semaphore.Weighted
 }
 
 // Serve answers until ctx ends, then gives the requests in hand a moment to finish.
 func Serve(ctx context.Context, listener net.Listener, options Options) error {
-	s := &Server{Options: options, gate: gate{auth: options.Auth}, failures: eventFailures{runs: map[string]map[string]bool{}}}
+	options.patience = cmp.Or(options.patience, time.Minute)
+	s := &Server{
+		Options: options, gate: gate{auth: options.Auth},
+		failures: eventFailures{runs: map[string]map[string]bool{}}, large: semaphore.NewWeighted(largeBodies),
+	}
 	server := &http.Server{
 		Handler:           s.handler(),
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ReadHeaderTimeout: 10 * time.Second,
+		ReadTimeout:       options.patience, // which ends with the body, so a request may then wait for its run
+		MaxHeaderBytes:    64 << 10,
 		IdleTimeout:       11 * time.Minute, // above that of Google's load balancers
 		ErrorLog:          slog.NewLogLogger(options.Log.Handler(), slog.LevelWarn),
 	}
@@ -150,42 +159,8 @@ func reply(w http.ResponseWriter, status int, value any) error {
 		return err
 	}
 	w.Header().Set("Content-Type", "application/json")
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(time.Minute)) // for a caller that never reads
 	w.WriteHeader(status)
 	w.Write(append(body, '\n'))
-	return nil
-}
-
-func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-	// The deadline is for the body alone: left in place, it would cancel a request that waits for its run.
-	control := http.NewResponseController(w)
-	_ = control.SetReadDeadline(time.Now().Add(time.Minute))
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return nil, refuse(http.StatusRequestEntityTooLarge, "a body may have 1 MiB")
-	} else if err != nil {
-		return nil, refuse(http.StatusBadRequest, "the body was cut short")
-	}
-	_ = control.SetReadDeadline(time.Time{})
-	return body, nil
-}
-
-// decodeBody reads a JSON object, whatever its Content-Type: Cloud Scheduler's default is octet-stream.
-// An empty body is the empty object.
-func decodeBody(w http.ResponseWriter, r *http.Request, into any) error {
-	body, err := readBody(w, r)
-	text := strings.TrimSpace(strings.TrimPrefix(string(body), "\ufeff"))
-	if err != nil || text == "" {
-		return err
-	}
-	decoder := json.NewDecoder(strings.NewReader(text))
-	decoder.DisallowUnknownFields()
-	err = decoder.Decode(into)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
-		return refuse(http.StatusBadRequest, "%s must be a %s", wrong.Field[strings.LastIndexByte(wrong.Field, '.')+1:], wrong.Type)
-	} else if ok || err == nil && decoder.More() {
-		return refuse(http.StatusBadRequest, "the body must be one JSON object")
-	} else if err != nil {
-		return refuse(http.StatusBadRequest, "bad body: %s", strings.TrimPrefix(err.Error(), "json: "))
-	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"strings"
 	"sync"
@@ -33,20 +34,24 @@ func serve(t *testing.T, auth Auth, fakes ...*fleettest.Fake) client {
 
 func serveFleet(t *testing.T, auth Auth, f *fleet.Fleet) client {
 	t.Helper()
-	listener, err := Listen("127.0.0.1:0", auth)
+	return serveWith(t, Options{Fleet: f, Auth: auth})
+}
+
+func serveWith(t *testing.T, options Options) client {
+	t.Helper()
+	options.Version, options.Warehouse, options.Log = "test", "bigquery://acme", slog.New(slog.DiscardHandler)
+	listener, err := Listen("127.0.0.1:0", options.Auth)
 	if err != nil {
 		t.Fatal(err)
 	}
 	done := make(chan error, 1)
-	go func() {
-		done <- Serve(t.Context(), listener, Options{Fleet: f, Auth: auth, Version: "test", Warehouse: "bigquery://acme", Log: slog.New(slog.DiscardHandler)})
-	}()
+	go func() { done <- Serve(t.Context(), listener, options) }()
 	t.Cleanup(func() {
 		if err := <-done; err != nil {
 			t.Error(err)
 		}
 	})
-	return client{t, "http://" + listener.Addr().String(), f}
+	return client{t, "http://" + listener.Addr().String(), options.Fleet}
 }
 
 // want sends "METHOD /path" with headers as name and value, and returns the answer's body.
@@ -109,6 +114,36 @@ func TestStartAndPollARun(t *testing.T) {
 	if waited := c.run(200, post+"?wait=true", ""); waited.Result == nil || waited.ID == run.ID {
 		t.Errorf("got %+v", waited)
 	}
+}
+
+func TestASlowBodyIsCutOffAndASlowRunIsNot(t *testing.T) {
+	const patience = time.Second
+	lake := fleettest.Lake("orders")
+	lake.OnRun = func(context.Context, pipeline.Request) pipeline.Result {
+		time.Sleep(2 * patience)
+		return pipeline.Result{Outcome: pipeline.Unchanged}
+	}
+	f, _ := fleettest.Start(t, fleet.Options{}, fleet.Triggered, lake)
+	c := serveWith(t, Options{Fleet: f, patience: patience})
+	var callers sync.WaitGroup
+	for _, request := range []string{"POST /v1/sync", "POST /v1/pipelines/nobody/runs", "GET /health"} { // only the first reads it
+		callers.Go(func() {
+			conn, err := net.Dial("tcp", strings.TrimPrefix(c.url, "http://"))
+			if err == nil {
+				defer conn.Close()
+				_ = conn.SetDeadline(time.Now().Add(time.Minute))
+				fmt.Fprintf(conn, "%s HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n{", request)
+				_, err = io.ReadAll(conn)
+			}
+			if err != nil {
+				t.Errorf("%s: %v", request, err)
+			}
+		})
+	}
+	for _, body := range []string{"", "{}"} {
+		callers.Go(func() { c.run(200, "POST /v1/pipelines/orders/runs?wait=true", body) })
+	}
+	callers.Wait()
 }
 
 func TestBadRequestsStartNothing(t *testing.T) {
