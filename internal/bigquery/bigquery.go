@@ -145,7 +145,7 @@ func (s *settings) grpcOptions(endpoint string) ([]option.ClientOption, error) {
 	reconnect := backoff.DefaultConfig
 	reconnect.BaseDelay, reconnect.MaxDelay = 100*time.Millisecond, 5*time.Second
 	dial := []grpc.DialOption{
-		grpc.WithDisableRetry(), grpc.WithDisableServiceConfig(), grpc.WithWriteBufferSize(blockSize),
+		grpc.WithDisableRetry(), grpc.WithDisableServiceConfig(), grpc.WithWriteBufferSize(256 << 10),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 20 * time.Second}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: s.pingAfter, Timeout: s.pingAfter / 3}),
 	}

@@ -3,7 +3,6 @@ package bigquery
 import (
 	"fmt"
 	"regexp"
-	"sync"
 
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
 	"google.golang.org/grpc/mem"
@@ -23,17 +22,10 @@ type request struct {
 	// opening is a ProtoData with only its writer_schema, or nil.
 	opening []byte
 	batch   *row.Batch
-	// rowsSize is the size of the ProtoRows.
-	rowsSize int
 }
 
 func newRequest(stream string, offset int64, b *row.Batch) *request {
-	size, start := 0, 0
-	for _, end := range b.Ends {
-		size += 1 + protowire.SizeBytes(end-start)
-		start = end
-	}
-	return &request{stream: stream, offset: offset, batch: b, rowsSize: size}
+	return &request{stream: stream, offset: offset, batch: b}
 }
 
 // The numbers of the fields that a request has.
@@ -41,7 +33,6 @@ const (
 	requestStream, requestOffset, requestRows = 1, 2, 4 // AppendRowsRequest
 	wrappedValue                              = 1       // Int64Value
 	dataRows                                  = 2       // ProtoData
-	rowsRow                                   = 1       // ProtoRows
 )
 
 // header returns all that comes before the first row.
@@ -52,69 +43,18 @@ func (r *request) header() []byte {
 		value := protowire.AppendVarint(protowire.AppendTag(nil, wrappedValue, protowire.VarintType), uint64(r.offset))
 		h = protowire.AppendBytes(protowire.AppendTag(h, requestOffset, protowire.BytesType), value)
 	}
-	h = appendLength(h, requestRows, len(r.opening)+1+protowire.SizeBytes(r.rowsSize))
-	return appendLength(append(h, r.opening...), dataRows, r.rowsSize)
+	h = appendLength(h, requestRows, len(r.opening)+1+protowire.SizeBytes(len(r.batch.Buf)))
+	return appendLength(append(h, r.opening...), dataRows, len(r.batch.Buf))
 }
 
 func appendLength(dst []byte, field protowire.Number, n int) []byte {
 	return protowire.AppendVarint(protowire.AppendTag(dst, field, protowire.BytesType), uint64(n))
 }
 
-// encode copies the rows once, into pooled blocks that gRPC gives back as it sends them. It cannot
-// borrow the batch: gRPC may still be reading after a call is cancelled.
+// encode lends gRPC the batch's memory. gRPC is done with it once the request is answered, but may
+// go on reading after a call has failed.
 func (r *request) encode() mem.BufferSlice {
-	w := blockWriter{out: make(mem.BufferSlice, 0, 2+r.rowsSize/blockSize)}
-	w.write(r.header())
-	var prefix [11]byte
-	start := 0
-	for _, end := range r.batch.Ends {
-		w.write(appendLength(prefix[:0], rowsRow, end-start))
-		w.write(r.batch.Buf[start:end])
-		start = end
-	}
-	w.finish()
-	return w.out
-}
-
-const blockSize = 256 << 10
-
-// blockPool is a mem.BufferPool of one size. Unlike gRPC's own, it does not clear what it hands out.
-type blockPool struct{ sync.Pool }
-
-var blocks = &blockPool{sync.Pool{New: func() any { return new(make([]byte, 0, blockSize)) }}}
-
-func (p *blockPool) Get(length int) *[]byte {
-	block := p.Pool.Get().(*[]byte)
-	*block = (*block)[:length]
-	return block
-}
-
-func (p *blockPool) Put(block *[]byte) { p.Pool.Put(block) }
-
-type blockWriter struct {
-	out   mem.BufferSlice
-	block *[]byte
-	free  []byte // the end of block
-}
-
-func (w *blockWriter) write(data []byte) {
-	for {
-		n := copy(w.free, data)
-		w.free, data = w.free[n:], data[n:]
-		if len(data) == 0 {
-			return
-		}
-		w.finish()
-		w.block = blocks.Get(blockSize)
-		w.free = *w.block
-	}
-}
-
-func (w *blockWriter) finish() {
-	if w.block != nil {
-		*w.block = (*w.block)[:blockSize-len(w.free)]
-		w.out = append(w.out, mem.NewBuffer(w.block, blocks))
-	}
+	return mem.BufferSlice{mem.SliceBuffer(r.header()), mem.SliceBuffer(r.batch.Buf)}
 }
 
 // codec sends a *request, and reads the generated response type.

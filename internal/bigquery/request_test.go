@@ -16,7 +16,7 @@ func TestARequestIsWhatTheGeneratedTypeReads(t *testing.T) {
 	must(t, err)
 	rapid.Check(t, func(t *rapid.T) {
 		var b row.Batch
-		sizes := rapid.OneOf(rapid.IntRange(0, 200), rapid.IntRange(blockSize-100, blockSize+100))
+		sizes := rapid.OneOf(rapid.IntRange(0, 200), rapid.IntRange(16<<10-100, 16<<10+100))
 		for i, size := range rapid.SliceOfN(sizes, 1, 6).Draw(t, "sizes") {
 			b.Add(bytes.Repeat([]byte{byte(i)}, size))
 		}

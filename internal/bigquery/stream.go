@@ -78,7 +78,7 @@ func (s *stream) Append(ctx context.Context, at int64, b *row.Batch) error {
 	if s.id == defaultStream {
 		a.request.offset = -1
 	}
-	if len(b.Buf) > warehouse.MaxAppendBytes || a.request.rowsSize+len(s.opening)+len(a.request.stream)+64 > maxRequest {
+	if len(b.Buf) > warehouse.MaxAppendBytes || len(b.Buf)+len(s.opening)+len(a.request.stream)+64 > maxRequest {
 		return warehouse.ErrTooLarge
 	}
 	start := time.Now()
@@ -195,7 +195,7 @@ func (a *appending) awaitSchema(ctx context.Context) error {
 
 // exchange sends the request and reads its answer, on a new connection if there is none.
 func (a *appending) exchange(ctx context.Context) (*storagepb.AppendRowsResponse, error) {
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout+time.Duration(a.request.rowsSize/slowestRate)*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout+time.Duration(len(a.request.batch.Buf)/slowestRate)*time.Second)
 	defer cancel()
 	conn, err := a.connect(ctx)
 	if err != nil {
@@ -218,6 +218,9 @@ func (a *appending) exchange(ctx context.Context) (*storagepb.AppendRowsResponse
 		}
 	}
 	response, err := conn.send(a.request, a.opening)
+	if err != nil || response.GetError() != nil {
+		a.request.batch.Buf = slices.Clone(a.request.batch.Buf) // the caller will write to it, and gRPC may still be reading
+	}
 	switch status.Code(cmp.Or(err, status.ErrorProto(response.GetError()))) {
 	case codes.OK, codes.InvalidArgument, codes.AlreadyExists, codes.PermissionDenied:
 	case codes.ResourceExhausted:

@@ -3,9 +3,13 @@
 package guard
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"runtime"
 	"runtime/debug"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // Panic is a panic that was caught.
@@ -36,4 +40,17 @@ func Do(fn func() error) (err error) {
 // Func wraps fn in Do, as in group.Go(guard.Func(fn)).
 func Func(fn func() error) func() error {
 	return func() error { return Do(fn) }
+}
+
+// Each calls do for every item, at most limit at a time, and stops at the first error.
+func Each[T any](ctx context.Context, limit int, items []T, do func(context.Context, T) error) error {
+	group, running := errgroup.WithContext(ctx)
+	group.SetLimit(limit)
+	for _, item := range items {
+		if running.Err() != nil {
+			return cmp.Or(group.Wait(), context.Cause(ctx))
+		}
+		group.Go(Func(func() error { return do(running, item) }))
+	}
+	return group.Wait()
 }

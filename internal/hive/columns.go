@@ -204,7 +204,7 @@ func (r *run) keyValue(k key, c row.Column) (string, error) {
 	if !slices.Contains(keyTypes, c.Type) || !b.Put(&batch.Schema.Fields[0], row.Text([]byte(text))) || b.Commit() != nil {
 		return "", fmt.Errorf("%s=%s does not fit the column %s, which is %s", k.name, k.value, c.Name, c.Type)
 	}
-	cell, _ := (&row.Reader{Schema: batch.Schema, Rest: batch.Buf}).Next()
+	cell, _ := (&row.Reader{Schema: batch.Schema, Rest: batch.Row(0)}).Next()
 	return string(cell.AppendText(nil)), nil
 }
 

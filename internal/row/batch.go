@@ -1,27 +1,35 @@
 package row
 
+import "google.golang.org/protobuf/encoding/protowire"
+
 // Batch is a run of encoded rows of one Schema.
 type Batch struct {
 	Schema *Schema
-	Buf    []byte
-	// Ends[i] is where row i ends in Buf; it starts where row i-1 ends.
+	// Buf is the Storage Write API's ProtoRows message, so that it can be sent as it is: each row
+	// follows rowTag and its size.
+	Buf []byte
+	// Ends[i] is where row i ends in Buf.
 	Ends []int
 }
+
+const rowTag = 1<<3 | byte(protowire.BytesType)
 
 // Len returns the number of rows.
 func (b *Batch) Len() int { return len(b.Ends) }
 
 // Row returns row i, as a slice of Buf.
 func (b *Batch) Row(i int) []byte {
-	if i == 0 {
-		return b.Buf[:b.Ends[0]]
+	start := 0
+	if i > 0 {
+		start = b.Ends[i-1]
 	}
-	return b.Buf[b.Ends[i-1]:b.Ends[i]]
+	_, width := protowire.ConsumeVarint(b.Buf[start+1:])
+	return b.Buf[start+1+width : b.Ends[i]]
 }
 
 // Add appends a row that is already encoded.
 func (b *Batch) Add(row []byte) {
-	b.Buf = append(b.Buf, row...)
+	b.Buf = protowire.AppendBytes(append(b.Buf, rowTag), row)
 	b.Ends = append(b.Ends, len(b.Buf))
 }
 

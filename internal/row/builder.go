@@ -15,6 +15,8 @@ type Builder struct {
 	Bounds
 	batch *Batch
 	buf   []byte
+	// width is how many bytes are left for the row's size: as many as the row before needed.
+	width int
 
 	// A column has a value if set[its ID] is the stamp of the record being written.
 	// Every record, nested ones too, gets a new stamp, so nothing is ever cleared.
@@ -48,7 +50,11 @@ func (b *Builder) Start(batch *Batch) {
 	if n := batch.Schema.fieldCount; n > len(b.set) {
 		b.set = make([]uint64, n)
 	}
-	b.batch, b.buf, b.rescued = batch, batch.Buf, batch.Schema.rescued
+	b.batch, b.rescued = batch, batch.Schema.rescued
+	b.buf = append(batch.Buf, rowTag)
+	for range b.width {
+		b.buf = append(b.buf, 0)
+	}
 	b.stamps++
 	b.stamp, b.partition, b.grows = b.stamps, math.MaxInt64, false
 	b.rescues.truncate(0)
@@ -131,17 +137,21 @@ func (b *Builder) End(f *Field, m Mark) bool {
 		b.Undo(f, m)
 		return false
 	}
-	at := m.buf + protowire.SizeVarint(f.tag)
-	size := len(b.buf) - at - 1
-	if size >= 0x80 { // Begin left one byte for the size
-		var room [4]byte
-		more := protowire.SizeVarint(uint64(size)) - 1
-		b.buf = append(b.buf, room[:more]...)
-		copy(b.buf[at+1+more:], b.buf[at+1:])
-	}
-	appendVarint(b.buf[:at], uint64(size))
+	b.putSize(m.buf+protowire.SizeVarint(f.tag), 1)
 	b.stamp, b.set[f.ID] = m.stamp, m.stamp
 	return true
+}
+
+// putSize writes the size of all that follows some bytes which were left for it, and returns how many it took.
+func (b *Builder) putSize(at, left int) int {
+	size := len(b.buf) - at - left
+	width := protowire.SizeVarint(uint64(size))
+	if width != left {
+		b.buf = append(b.buf, make([]byte, max(width-left, 0))...)[:at+width+size]
+		copy(b.buf[at+width:], b.buf[at+left:at+left+size])
+	}
+	appendVarint(b.buf[:at], uint64(size))
+	return width
 }
 
 func (b *Builder) missing(s *Schema) *Field {
@@ -192,7 +202,7 @@ func (b *Builder) finish() error {
 		b.scratch = b.rescues.appendObject(b.scratch[:0])
 		b.putBytes(b.rescued, b.scratch)
 	}
-	if b.Oversize() {
+	if b.width = b.putSize(len(b.batch.Buf)+1, b.width); b.Oversize() {
 		return &Dead{TooLarge, "", fmt.Sprintf("the row takes more than %d MiB once encoded", b.MaxRow>>20)}
 	}
 	return nil

@@ -31,6 +31,11 @@ type partition struct {
 	appended kgo.EpochOffset
 }
 
+// upTo returns what a fetch needs of the partition, and not the commit, which the writer may be changing.
+func (p *partition) upTo(end int64) extent {
+	return extent{partitionID: p.partitionID, topicID: p.topicID, leader: p.leader, end: end}
+}
+
 func (t *term) onOffsetsFetched(_ context.Context, _ *kgo.Client, response *kmsg.OffsetFetchResponse) error {
 	fetched := make(map[partitionID]extent)
 	err := eachCommit(response, func(id partitionID, offset int64, metadata string) {
@@ -108,7 +113,7 @@ func (t *term) takeOver(partitions []*partition) error {
 	if err != nil {
 		return err
 	}
-	err = parallel(t.ctx, defaultWriteStreams, partitions, func(ctx context.Context, p *partition) error {
+	err = guard.Each(t.ctx, defaultWriteStreams, partitions, func(ctx context.Context, p *partition) error {
 		if start, unset := starts[p.partitionID]; unset {
 			p.polled, p.checkpoint = start, checkpoint{origin: start}
 		} else if err := t.recover(ctx, p); err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/bqferry/bqferry/internal/guard"
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
 
@@ -51,7 +52,7 @@ func (t *term) publish(partitions []*partition) error {
 	if err := t.commit(commitments); err != nil {
 		return err
 	}
-	return parallel(t.ctx, defaultWriteStreams, moved, func(ctx context.Context, p *partition) error {
+	return guard.Each(t.ctx, defaultWriteStreams, moved, func(ctx context.Context, p *partition) error {
 		c := p.pending()
 		p.committed, p.metadata = p.appended.Offset, c.String()
 		if err := t.flush(ctx, p.extent, c); err != nil {
@@ -185,7 +186,7 @@ func (t *term) findCoordinator() (*kgo.Broker, error) {
 
 // flush shows the rows that a committed checkpoint names. Anyone may do that, any number of times.
 func (p *Pipeline) flush(ctx context.Context, e extent, c checkpoint) error {
-	return parallel(ctx, defaultWriteStreams, c.streams, func(ctx context.Context, s buffered) error {
+	return guard.Each(ctx, defaultWriteStreams, c.streams, func(ctx context.Context, s buffered) error {
 		err := p.env.Warehouse.Flush(ctx, s.table, s.id, s.rows)
 		switch {
 		case errors.Is(err, warehouse.ErrStreamGone):

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/bqferry/bqferry/internal/decode"
+	"github.com/bqferry/bqferry/internal/guard"
 	"github.com/bqferry/bqferry/internal/row"
 	"github.com/bqferry/bqferry/internal/target"
 	"github.com/bqferry/bqferry/internal/warehouse"
@@ -76,6 +77,7 @@ func (d *decoder) decode(ctx context.Context, works []*work) error {
 		w := c.work
 		w.spans, w.letters = append(w.spans, c.spans...), append(w.letters, c.letters...)
 		w.skipped.add(c.skipped)
+		w.records, w.latest = nil, c.records[len(c.records)-1].Timestamp
 	}
 	return nil
 }
@@ -95,7 +97,7 @@ func split(works []*work) (chunks []*chunk) {
 
 // pass decodes chunks. In the final pass, what still has no column is rescued.
 func (d *decoder) pass(ctx context.Context, chunks []*chunk, final bool) error {
-	return parallel(ctx, cap(d.workers), chunks, func(ctx context.Context, c *chunk) error {
+	return guard.Each(ctx, cap(d.workers), chunks, func(ctx context.Context, c *chunk) error {
 		w := <-d.workers
 		defer func() { d.workers <- w }()
 		return w.decode(ctx, c, final)
@@ -124,7 +126,7 @@ func (d *decoder) evolve(ctx context.Context, chunks []*chunk) error {
 			}
 		}
 	}
-	return parallel(ctx, 8, order, func(ctx context.Context, t *table) error { return d.grow(ctx, t, shapes[t]) })
+	return guard.Each(ctx, 8, order, func(ctx context.Context, t *table) error { return d.grow(ctx, t, shapes[t]) })
 }
 
 // worker is what one core needs to decode.
@@ -177,6 +179,9 @@ func (w *worker) decode(ctx context.Context, c *chunk, final bool) error {
 				c.skipped.Expired++
 			}
 		case errors.Is(err, errGrows):
+			for _, s := range c.spans {
+				s.free()
+			}
 			c.grows = true
 			return nil
 		default:
@@ -225,7 +230,7 @@ func (w *worker) encode(ctx context.Context, c *chunk, record *kgo.Record, final
 		return err
 	}
 	_, cause := b.FirstRescue()
-	out.part.sources = append(out.part.sources, source{record, cause})
+	out.part.sources = append(out.part.sources, sourceOf(record, cause))
 	return nil
 }
 

@@ -14,6 +14,34 @@ import (
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
 
+// stretch is the offsets of a partition from one up to, but not including, another.
+type stretch struct{ from, to int64 }
+
+// read calls each for the committed messages of some stretches, which are in order.
+func (c *cluster) read(ctx context.Context, e extent, wanted []stretch, each func(*kgo.Record) error) (err error) {
+	for next := int64(0); len(wanted) > 0; wanted = dropBefore(wanted, next) {
+		var records []*kgo.Record
+		if records, next, err = c.fetch(ctx, e, max(next, wanted[0].from)); err != nil {
+			return err
+		}
+		for _, record := range records {
+			if wanted = dropBefore(wanted, record.Offset); len(wanted) > 0 && record.Offset >= wanted[0].from {
+				if err := each(record); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func dropBefore(stretches []stretch, offset int64) []stretch {
+	for len(stretches) > 0 && stretches[0].to <= offset {
+		stretches = stretches[1:]
+	}
+	return stretches
+}
+
 // fetch reads some committed messages from an offset on, outside the group. It returns
 // the offset to go on from. Unlike a consumer, it can tell that offsets hold no message.
 func (c *cluster) fetch(ctx context.Context, e extent, offset int64) (records []*kgo.Record, next int64, err error) {

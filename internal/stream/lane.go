@@ -81,7 +81,7 @@ type load struct {
 	dead bool
 
 	tally    tally
-	rejected []letter
+	rejected map[partitionID]map[int64]*row.Dead // by offset
 }
 
 // send appends the spans, with small neighbours in one request.
@@ -176,13 +176,20 @@ func (l *load) appendRest(ctx context.Context, p *part, refused *warehouse.RowEr
 }
 
 func (l *load) reject(p *part, i int, cause row.Cause, detail string) {
-	l.rejected = append(l.rejected, letter{p.sources[i].Record, &row.Dead{Cause: cause, Detail: detail}})
+	s := p.sources[i]
+	if l.rejected == nil {
+		l.rejected = make(map[partitionID]map[int64]*row.Dead)
+	}
+	if l.rejected[s.partitionID] == nil {
+		l.rejected[s.partitionID] = make(map[int64]*row.Dead)
+	}
+	l.rejected[s.partitionID][s.offset] = &row.Dead{Cause: cause, Detail: detail}
 }
 
 // count adds rows, or dead letters, that the warehouse has taken.
 func (t *tally) count(s span, dead bool) {
 	for _, source := range s.sources[s.from:s.to] {
-		t.Bytes += int64(len(source.Value))
+		t.Bytes += int64(source.bytes)
 		if dead {
 			t.AddDead(source.cause)
 			continue
@@ -193,6 +200,6 @@ func (t *tally) count(s span, dead bool) {
 		}
 	}
 	if s.from < s.to {
-		t.saw(s.sources[s.to-1].Timestamp)
+		t.saw(time.UnixMilli(s.sources[s.to-1].millis))
 	}
 }

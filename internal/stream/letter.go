@@ -85,7 +85,7 @@ func (t *tables) encodeLetters(ctx context.Context, letters []letter) (*part, er
 		if err := e.Commit(); err != nil {
 			return nil, warehouse.Refusef("%s cannot hold a dead letter: %w; give `dead_letters` another table", table.name, err)
 		}
-		p.sources = append(p.sources, source{l.Record, l.Cause})
+		p.sources = append(p.sources, sourceOf(l.Record, l.Cause))
 	}
 	return p, nil
 }

@@ -17,10 +17,18 @@ type part struct {
 	sources []source
 }
 
+// source is a row's message, without its bytes: holding those while the warehouse answers would
+// double a stream's memory. The rare row that is refused has its message read again.
 type source struct {
-	*kgo.Record
+	partitionID
+	offset, millis int64
+	bytes          int
 	// cause is why a dead letter is dead, or why a row's first rescued value was. It is empty for a clean row.
 	cause row.Cause
+}
+
+func sourceOf(r *kgo.Record, cause row.Cause) source {
+	return source{partitionID{r.Topic, r.Partition}, r.Offset, r.Timestamp.UnixMilli(), len(r.Value), cause}
 }
 
 var parts = sync.Pool{New: func() any { return new(part) }}
@@ -32,13 +40,16 @@ func newPart(t *table, schema *row.Schema) *part {
 	return p
 }
 
+// reserve makes room in an empty part.
 func (p *part) reserve(rows, bytes int) {
-	p.Buf, p.Ends, p.sources = slices.Grow(p.Buf, bytes), slices.Grow(p.Ends, rows), slices.Grow(p.sources, rows)
+	if cap(p.Buf) < bytes {
+		p.Buf = make([]byte, 0, bytes+bytes/8) // unlike slices.Grow, this leaves fresh pages untouched
+	}
+	p.Ends, p.sources = slices.Grow(p.Ends, rows), slices.Grow(p.sources, rows)
 }
 
-// free returns the part's memory, and lets go of its messages.
+// free returns the part's memory.
 func (p *part) free() {
-	clear(p.sources)
 	p.table = nil
 	parts.Put(p)
 }
@@ -53,7 +64,7 @@ func (p *part) whole() span { return span{p, 0, p.Len()} }
 
 // cut splits a span of one partition's rows before the first at or past an offset.
 func (s span) cut(offset int64) (before, rest span) {
-	i := s.from + sort.Search(s.to-s.from, func(i int) bool { return s.sources[s.from+i].Offset >= offset })
+	i := s.from + sort.Search(s.to-s.from, func(i int) bool { return s.sources[s.from+i].offset >= offset })
 	return span{s.part, s.from, i}, span{s.part, i, s.to}
 }
 

@@ -41,7 +41,9 @@ type round struct {
 // work is one partition's share of a round.
 type work struct {
 	*partition
+	// records are let go once decoded. latest is then the timestamp of the last.
 	records []*kgo.Record
+	latest  time.Time
 	// next is the offset after the last message.
 	next kgo.EpochOffset
 	decoded
@@ -182,8 +184,7 @@ func (p *poller) caughtUp() (bool, error) {
 	}
 	p.busy = time.Now()
 	for _, o := range owned {
-		// The partition's own extent is not copied whole, as the writer may be changing its commit.
-		e := extent{partitionID: o.partitionID, topicID: o.topicID, leader: o.leader, end: p.ends[o.partitionID]}
+		e := o.upTo(p.ends[o.partitionID])
 		for o.polled < e.end {
 			records, next, err := p.kafka.fetch(p.ctx, e, o.polled)
 			if errors.Is(err, kgo.ErrMaxDecompress) { // the consumer comes to it too

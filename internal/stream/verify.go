@@ -20,9 +20,6 @@ const (
 	maxDifferences = 100
 )
 
-// stretch is the offsets of a partition from one up to, but not including, another.
-type stretch struct{ from, to int64 }
-
 // audit compares one topic with its tables, over a period of message timestamps.
 type audit struct {
 	*Pipeline
@@ -135,52 +132,39 @@ func (a *audit) eachAbsent(ctx context.Context, each func(*kgo.Record) error) er
 		return err
 	}
 	for _, e := range a.extents {
-		for holes, next := holes[e.number], int64(0); len(holes) > 0; {
-			var records []*kgo.Record
-			if records, next, err = a.kafka.fetch(ctx, e, max(next, holes[0].from)); err != nil {
-				return err
+		err := a.kafka.read(ctx, e, holes[e.number], func(record *kgo.Record) error {
+			if !a.period.Contains(record.Timestamp) {
+				return nil
 			}
-			for _, record := range records {
-				holes = dropBefore(holes, record.Offset)
-				if len(holes) > 0 && record.Offset >= holes[0].from && a.period.Contains(record.Timestamp) {
-					if err := each(record); err != nil {
-						return err
-					}
-				}
-			}
-			holes = dropBefore(holes, next)
+			return each(record)
+		})
+		if err != nil {
+			return err
 		}
 	}
 	return nil
-}
-
-func dropBefore(holes []stretch, offset int64) []stretch {
-	for len(holes) > 0 && holes[0].to <= offset {
-		holes = holes[1:]
-	}
-	return holes
 }
 
 // missing reports the absent messages that would have become a row or a dead letter.
 func (a *audit) missing(ctx context.Context) (found []pipeline.Difference, err error) {
 	type loss struct{ count, first, last int64 }
 	losses := make(map[int32]loss)
-	lost := func(record *kgo.Record) {
-		l, more := losses[record.Partition]
+	lost := func(s source) {
+		l, more := losses[s.number]
 		if !more {
-			l.first = record.Offset
+			l.first = s.offset
 		}
-		losses[record.Partition] = loss{l.count + 1, min(l.first, record.Offset), max(l.last, record.Offset)}
+		losses[s.number] = loss{l.count + 1, min(l.first, s.offset), max(l.last, s.offset)}
 	}
 	decoder := newDecoder(newTables(&run{Pipeline: a.Pipeline}, true))
 	err = decoder.decodeAll(ctx, a.eachAbsent, func(w *work) error {
 		for _, s := range w.spans {
 			for _, source := range s.sources {
-				lost(source.Record)
+				lost(source)
 			}
 		}
 		for _, l := range w.letters {
-			lost(l.Record)
+			lost(sourceOf(l.Record, l.Cause))
 		}
 		return nil
 	})

@@ -12,6 +12,9 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/bqferry/bqferry/internal/guard"
+	"github.com/bqferry/bqferry/internal/row"
 )
 
 const (
@@ -84,7 +87,7 @@ func (t *term) appendRound(works []*work) error {
 	}
 	// A work that is left over has more tables than one checkpoint can name.
 	for works = slices.Clone(works); len(works) > 0; {
-		if err := parallel(t.ctx, len(works), works, t.appendWork); err != nil {
+		if err := guard.Each(t.ctx, len(works), works, t.appendWork); err != nil {
 			return err
 		}
 		if works = slices.DeleteFunc(works, func(w *work) bool { return w.appended == w.next }); len(works) > 0 {
@@ -147,7 +150,7 @@ func (t *term) room(ctx context.Context, w *work) (int64, error) {
 			name(l)
 		}
 	}
-	slices.SortStableFunc(w.spans, func(a, b span) int { return cmp.Compare(a.sources[a.from].Offset, b.sources[b.from].Offset) })
+	slices.SortStableFunc(w.spans, func(a, b span) int { return cmp.Compare(a.sources[a.from].offset, b.sources[b.from].offset) })
 	for _, s := range w.spans {
 		if named[s.table.name] {
 			continue
@@ -157,7 +160,7 @@ func (t *term) room(ctx context.Context, w *work) (int64, error) {
 			return 0, err
 		}
 		if name(l); len(named) > 1 && len(c.String()) > t.cfg.OffsetMetadataBytes {
-			return s.sources[s.from].Offset, nil
+			return s.sources[s.from].offset, nil
 		}
 	}
 	return w.next.Offset, nil
@@ -175,9 +178,7 @@ func (t *term) appendShared(works []*work) error {
 	for _, w := range works {
 		w.appended = w.next
 		w.tally.add(w.skipped)
-		if len(w.records) > 0 {
-			w.tally.saw(w.records[len(w.records)-1].Timestamp)
-		}
+		w.tally.saw(w.latest)
 	}
 	t.landed(t.shared.tally)
 	t.shared.tally, t.shared.touched = tally{}, nil
@@ -200,12 +201,18 @@ func (t *term) send(ctx context.Context, to *outlet, d decoded) error {
 		loads[name].spans = append(loads[name].spans, s)
 	}
 	all := slices.Collect(maps.Values(loads))
-	if err := parallel(ctx, len(all), all, func(ctx context.Context, l *load) error { return l.send(ctx) }); err != nil {
+	if err := guard.Each(ctx, len(all), all, func(ctx context.Context, l *load) error { return l.send(ctx) }); err != nil {
 		return err
 	}
 	for _, l := range all {
 		to.tally.add(l.tally)
-		d.letters = append(d.letters, l.rejected...)
+		for id, rejected := range l.rejected {
+			letters, err := t.reread(ctx, id, rejected)
+			if err != nil {
+				return err
+			}
+			d.letters = append(d.letters, letters...)
+		}
 	}
 	for _, letters := range byTopic(d.letters) {
 		if err := t.sendLetters(ctx, to, letters); err != nil {
@@ -213,6 +220,25 @@ func (t *term) send(ctx context.Context, to *outlet, d decoded) error {
 		}
 	}
 	return nil
+}
+
+// reread makes letters of the messages, by offset, whose rows the warehouse refused.
+func (t *term) reread(ctx context.Context, id partitionID, rejected map[int64]*row.Dead) (letters []letter, err error) {
+	var wanted []stretch
+	for _, offset := range slices.Sorted(maps.Keys(rejected)) {
+		wanted = append(wanted, stretch{offset, offset + 1})
+	}
+	t.mu.Lock()
+	e := t.partitions[id].upTo(wanted[len(wanted)-1].to)
+	t.mu.Unlock()
+	err = t.kafka.read(ctx, e, wanted, func(record *kgo.Record) error {
+		letters = append(letters, letter{record, rejected[record.Offset]})
+		return nil
+	})
+	if err == nil && len(letters) < len(wanted) { // the next term does without it
+		err = fmt.Errorf("%s: compaction has removed a message whose row was refused", id)
+	}
+	return letters, err
 }
 
 func byTopic(letters []letter) map[string][]letter {

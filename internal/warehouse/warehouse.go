@@ -60,7 +60,8 @@ type Stream interface {
 	// It sends the same rows again after a lost answer, and waits out an outage, a quota and a
 	// column that the warehouse has not noticed yet, until ctx ends. After any other error the
 	// stream's end is unknown and it must be abandoned; that includes row errors in answer to a
-	// resend. Batches may differ in their Schema. b is not used once Append returns.
+	// resend. Batches may differ in their Schema. b is not used once Append returns, but its Buf
+	// may by then be a copy.
 	Append(ctx context.Context, at int64, b *row.Batch) error
 	// Close frees the connection. It never finalizes the stream, so a Flush still works.
 	Close() error

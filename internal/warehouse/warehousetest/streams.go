@@ -97,12 +97,12 @@ var streamTests = map[string]func(*subject){
 	},
 	"the largest batch fits, and a larger one appends nothing": func(s *subject) {
 		columns := s.create(`[{"name": "s", "type": "STRING"}]`)
-		third := `{"s":"` + strings.Repeat("x", warehouse.MaxAppendBytes/3-8) + `"}`
+		third := `{"s":"` + strings.Repeat("x", warehouse.MaxAppendBytes/3-16) + `"}`
 		stream := s.stream(warehouse.Buffered)
 		s.is(stream.Append(s.Context(), 0, Batch(s, columns, third, third, third, third)), warehouse.ErrTooLarge)
 		s.ok(stream.Append(s.Context(), 0, Batch(s, columns, third, third, third)))
 		s.ok(s.w.Flush(s.Context(), s.table, stream.ID(), 3))
-		s.gives("SELECT SUM(LENGTH(s)) AS n FROM TABLE", fmt.Sprintf(`{"n":"%d"}`, warehouse.MaxAppendBytes-24))
+		s.gives("SELECT SUM(LENGTH(s)) AS n FROM TABLE", fmt.Sprintf(`{"n":"%d"}`, warehouse.MaxAppendBytes-48))
 	},
 	"long lists keep their items": func(s *subject) {
 		s.create(`[{"name": "id", "type": "INT64"}, {"name": "l", "type": "RECORD", "mode": "REPEATED", "fields": [
