@@ -48,7 +48,7 @@ func quoteName(n warehouse.Name) string {
 
 func (dialect) Traits() warehouse.Traits {
 	return warehouse.Traits{
-		Name: "DuckDB", Scheme: "file", MaxDigits: maxDigits, Nanoseconds: true, HalfFloats: true, NullElements: true,
+		Name: "DuckDB", Scheme: "file", MaxDigits: maxDigits, Nanoseconds: true, HalfFloats: true, NullElements: true, Gathers: true,
 		Formats: []warehouse.Format{warehouse.Rows, warehouse.Parquet, warehouse.NDJSON, warehouse.CSV},
 	}
 }

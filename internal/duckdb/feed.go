@@ -122,7 +122,7 @@ func (t *tx) insertFeed(l *layout, partition string, rows *feed) int64 {
 	record := parseType(spell(whole, feedType))
 	// A column that a user has dropped since the rows were buffered takes its values with it.
 	record.fields = slices.DeleteFunc(record.fields, func(c duckField) bool { return rows.parts[0].take >= 0 && l.record.field(c.name) == nil })
-	return t.insert(l, source{
+	return t.insert(l, &source{
 		files: []staged{{partition: partition}},
 		from:  fmt.Sprintf("%s(%d)", feedFunction, number), record: record, get: func(name string) string { return field("r", name) },
 	})

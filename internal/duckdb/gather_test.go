@@ -46,13 +46,13 @@ func TestOnlyJobsWithLikeFilesShareAStatement(t *testing.T) {
 			ID: fmt.Sprint("job", day), Table: spec.Name, Partition: fmt.Sprint(20260100 + day), Replace: true, Format: warehouse.Parquet, Files: []string{"file://" + path},
 		}}
 	}
-	alike, unlike := []*waiter{job("a", 1), job("a", 2)}, []*waiter{job("a", 1), job("b", 1)}
+	alike, unlike := []*waiter{job("a", 1), job("a", 2)}, []*waiter{job("a", 4), job("b", 1)}
 	f.runTogether(t.Context(), l, alike)
 	f.runTogether(t.Context(), l, unlike)
-	if !alike[0].done || alike[0].loaded != 1 || alike[1].loaded != 2 || unlike[0].done || unlike[1].done {
+	if !alike[0].done || alike[0].loaded != 1 || alike[1].loaded != 2 || !unlike[0].done || unlike[1].done {
 		t.Errorf("got %+v, %+v and %+v, %+v", alike[0], alike[1], unlike[0], unlike[1])
 	}
-	if got := warehousetest.Lines(t, w, spec.Name, "SELECT COUNT(*) AS n FROM TABLE"); got[0] != `{"n":"3"}` {
+	if got := warehousetest.Lines(t, w, spec.Name, "SELECT COUNT(*) AS n FROM TABLE"); got[0] != `{"n":"7"}` {
 		t.Errorf("got %s", got)
 	}
 }

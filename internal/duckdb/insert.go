@@ -27,13 +27,15 @@ type source struct {
 	files []staged
 	// ingested is the SQL for each row's ingestion time, if the rows have one.
 	ingested string
+	// derived are the columns that byFile adds.
+	derived []string
 }
 
 // fileColumn is the name under which a reader gives each row's file.
 const fileColumn = "_bqferry_file"
 
 // insert adds a source's rows to a table, and returns their number.
-func (t *tx) insert(l *layout, s source) int64 {
+func (t *tx) insert(l *layout, s *source) int64 {
 	v := converter{t: t, foreign: s.foreign, file: s.file}
 	var names, values []string
 	for i, value := range v.fields(s.get, s.record, l.Columns, l.record, "") {
@@ -54,6 +56,9 @@ func (t *tx) insert(l *layout, s source) int64 {
 	if len(names) == 0 { // rows that are all NULL still count
 		names, values = []string{identifier(l.Columns[0].Name)}, []string{"NULL"}
 	}
+	if len(s.derived) > 0 {
+		s.from = fmt.Sprintf("(SELECT *, %s FROM %s)", strings.Join(s.derived, ", "), s.from)
+	}
 	rows := t.exec(fmt.Sprintf("INSERT INTO %s (%s) SELECT %s FROM %s", l.sql(), strings.Join(names, ", "), strings.Join(values, ", "), s.from))
 	if rows >= bulkRows {
 		t.exec("SET GLOBAL max_vacuum_tasks = 0")
@@ -73,19 +78,33 @@ func withDefault(value, preset string) string {
 }
 
 // byFile returns SQL for a value that depends only on a row's file.
-func (s source) byFile(value func(staged) string) string {
-	values, paths := make([]string, len(s.files)), make([]string, len(s.files))
-	for i, file := range s.files {
-		values[i], paths[i] = value(file), literal(file.path)
+func (s *source) byFile(value func(staged) string) string {
+	files := slices.SortedFunc(slices.Values(s.files), func(a, b staged) int { return strings.Compare(a.path, b.path) })
+	choice := choose(files, value)
+	if choice == value(files[0]) {
+		return choice
 	}
-	if !slices.ContainsFunc(values, func(v string) bool { return v != values[0] }) {
-		return values[0]
+	name := fmt.Sprint(fileColumn, len(s.derived))
+	s.derived = append(s.derived, choice+" AS "+name)
+	return name
+}
+
+// choose spells a binary search among sorted files. The rows of a chunk are of one file, so DuckDB
+// does the search, and all that follows from its result, once for the chunk.
+func choose(files []staged, value func(staged) string) string {
+	if len(files) == 1 {
+		return value(files[0])
 	}
-	return fmt.Sprintf("([%s][list_position([%s], %s)])", strings.Join(values, ", "), strings.Join(paths, ", "), fileColumn)
+	middle := len(files) / 2
+	before, after := choose(files[:middle], value), choose(files[middle:], value)
+	if before == after {
+		return before
+	}
+	return fmt.Sprintf("CASE WHEN %s < %s THEN %s ELSE %s END", fileColumn, literal(files[middle].path), before, after)
 }
 
 // bounds returns SQL for the microseconds at which each row's partition starts, and the next does.
-func (s source) bounds(t *tx, l *layout) (start, end string) {
+func (s *source) bounds(t *tx, l *layout) (start, end string) {
 	bound := func(which int) string {
 		return s.byFile(func(file staged) string {
 			if file.partition == warehouse.NullPartition {
@@ -100,13 +119,13 @@ func (s source) bounds(t *tx, l *layout) (start, end string) {
 }
 
 // inPartition returns the value of the partition column, if it is in the row's partition.
-func (s source) inPartition(v converter, l *layout, value string) string {
+func (s *source) inPartition(v converter, l *layout, value string) string {
 	start, end := s.bounds(v.t, l)
 	return fmt.Sprintf("CASE WHEN epoch_us(%s) >= %s AND epoch_us(%[1]s) < %[3]s OR %[1]s IS NULL AND %[2]s IS NULL THEN %[1]s ELSE %[4]s END",
 		value, start, end, v.raise("by its %s, a row belongs to another partition than %s", l.Partitioning.Column, s.files[0].partition))
 }
 
-func (s source) ingestionTime(t *tx, l *layout) string {
+func (s *source) ingestionTime(t *tx, l *layout) string {
 	if s.files[0].partition == "" && s.ingested != "" {
 		return s.ingested
 	}

@@ -78,13 +78,17 @@ func (f *file) run(ctx context.Context, job warehouse.Job) (o outcome, err error
 				return err
 			}
 			defer f.loads.Release(1)
-			if group := f.waiters.gather(ctx, w); len(group) > 1 {
+			for !w.done {
+				group := f.waiters.gather(ctx, w)
+				if len(group) == 1 {
+					break
+				}
 				f.runTogether(ctx, l, group)
 			}
 			if o.loaded = w.loaded; w.done {
 				return nil
 			}
-			w.alone = true
+			w.most = 1
 			return f.transact(ctx, func(t *tx) {
 				o.loaded = t.load(l, scratch, []warehouse.Job{job})
 				t.record(map[string]outcome{job.ID: o})
@@ -148,7 +152,7 @@ func (t *tx) load(l, scratch *layout, jobs []warehouse.Job) int64 {
 	case t.err != nil:
 		return 0
 	case scratch != nil:
-		s := source{from: scratch.sql() + " WHERE " + within, record: scratch.record, get: identifier, files: []staged{{partition: job.Partition}}}
+		s := &source{from: scratch.sql() + " WHERE " + within, record: scratch.record, get: identifier, files: []staged{{partition: job.Partition}}}
 		if scratch.byIngestion() {
 			s.ingested = warehouse.IngestionTime
 		}
@@ -160,7 +164,8 @@ func (t *tx) load(l, scratch *layout, jobs []warehouse.Job) int64 {
 	if s.files = files; t.err != nil {
 		return 0
 	}
-	return t.insert(l, withKeys(t, l, job.Keys, s))
+	s.addKeys(t, l, job.Keys)
+	return t.insert(l, s)
 }
 
 // staged is a file of a job.

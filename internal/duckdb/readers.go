@@ -69,8 +69,8 @@ func csvOptions(layout warehouse.CSVLayout) []string {
 }
 
 // reader returns the rows of a job's files. Text is read as text, for converter to check.
-func (t *tx) reader(l *layout, job warehouse.Job, paths []string) source {
-	s := source{get: identifier, foreign: true, file: fileColumn}
+func (t *tx) reader(l *layout, job warehouse.Job, paths []string) *source {
+	s := &source{get: identifier, foreign: true, file: fileColumn}
 	switch job.Format {
 	case warehouse.Parquet:
 		s.from = call("read_parquet", paths)
@@ -121,21 +121,20 @@ func asText(t *duckType, c row.Column) string {
 	return "VARCHAR"
 }
 
-// withKeys adds the columns whose values are in the files' paths.
-func withKeys(t *tx, l *layout, keys []string, s source) source {
+// addKeys adds the columns whose values are in the files' paths.
+func (s *source) addKeys(t *tx, l *layout, keys []string) {
 	_, err := warehouse.Pick(l.Columns, keys)
 	t.fail(err)
-	record, plain := *s.record, s
 	for _, name := range keys {
-		record.fields = append(record.fields, duckField{name, parseType("VARCHAR")})
+		s.record.fields = append(s.record.fields, duckField{name, parseType("VARCHAR")})
 	}
-	s.record, s.get = &record, func(name string) string {
+	inFile := s.get
+	s.get = func(name string) string {
 		if i := slices.Index(keys, name); i >= 0 {
-			return plain.byFile(func(file staged) string { return literal(file.values[i]) })
+			return s.byFile(func(file staged) string { return literal(file.values[i]) })
 		}
-		return plain.get(name)
+		return inFile(name)
 	}
-	return s
 }
 
 // Detect implements warehouse.Reader. It needs no scratch table.

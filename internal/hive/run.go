@@ -12,6 +12,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/guard"
@@ -31,6 +32,7 @@ type run struct {
 	scope  scope
 	// adopted is true of a table that had rows before its ledger.
 	adopted bool
+	queue   *semaphore.Weighted
 
 	mu     sync.Mutex
 	table  warehouse.Table
@@ -42,7 +44,7 @@ type run struct {
 
 // open finds the bucket, the source's layout and the table. It writes nothing but the pipeline's start.
 func (p *Pipeline) open(ctx context.Context, req pipeline.Request) (r *run, err error) {
-	r = &run{Pipeline: p, req: req, format: warehouse.Format(p.Format)}
+	r = &run{Pipeline: p, req: req, format: warehouse.Format(p.Format), queue: semaphore.NewWeighted(maxQueued)}
 	if r.root, err = p.openBucket(ctx); err != nil {
 		return nil, err
 	}
@@ -133,8 +135,25 @@ type report struct {
 	throttled bool
 }
 
-// maxUnits is how many of a run's units may wait for the pool at once.
-const maxUnits = 32
+const (
+	// maxQueued is how many of a run's units may wait for the pool or be in it.
+	maxQueued = 32
+	// A unit of up to smallBytes leaves the pool once it is staged, if the warehouse gathers jobs.
+	// With maxUnits under way, that bounds the disk that they take.
+	smallBytes, maxUnits = 8 << 20, 256
+)
+
+// enter takes a place in the pool, and returns the function that gives it up, which may be called again.
+func (r *run) enter(ctx context.Context) (leave func(), _ error) {
+	if err := r.queue.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	if err := r.env.Jobs.Acquire(ctx, 1); err != nil {
+		r.queue.Release(1)
+		return nil, err
+	}
+	return sync.OnceFunc(func() { r.env.Jobs.Release(1); r.queue.Release(1) }), nil
+}
 
 // syncAll takes the newest units first, and one by one until one has made the table, so that
 // the newest files decide its types.
@@ -173,17 +192,18 @@ func (r *run) sync(ctx context.Context, u *unit, tried func()) report {
 	}
 	defer tried()
 	err := guard.Do(func() error {
-		if err := r.env.Jobs.Acquire(ctx, 1); err != nil {
+		leave, err := r.enter(ctx)
+		if err != nil {
 			return err
 		}
-		defer r.env.Jobs.Release(1)
+		defer leave()
 		if table, _ := r.state(); table.Name == "" {
 			if err := a.create(ctx); err != nil {
 				return err
 			}
 		}
 		tried()
-		_, err := persist(ctx, r.log, func() (any, error) { return nil, a.settle(ctx, &rep) })
+		_, err = persist(ctx, r.log, func() (any, error) { return nil, a.settle(ctx, &rep, leave) })
 		return err
 	})
 	if errors.Is(err, bucket.ErrChanged) || errors.Is(err, bucket.ErrNotFound) {
@@ -203,7 +223,7 @@ func (r *run) sync(ctx context.Context, u *unit, tried func()) report {
 }
 
 // settle runs the ledger's protocol for the unit, or in a dry run only its planner.
-func (a *attempt) settle(ctx context.Context, rep *report) (err error) {
+func (a *attempt) settle(ctx context.Context, rep *report, leavePool func()) (err error) {
 	if a.req.DryRun {
 		if a.head, err = a.headOf(ctx, a.unit.name()); err != nil {
 			return err
@@ -220,7 +240,9 @@ func (a *attempt) settle(ctx context.Context, rep *report) (err error) {
 		synced, err := l.Sync(ctx, a.unit.name(), func(ctx context.Context, head ledger.Head[loaded], stage *bucket.Bucket) (*ledger.Plan[loaded], error) {
 			*a = attempt{run: a.run, unit: a.unit, head: head}
 			plan, err := a.plan(ctx, stage)
-			planErr = err
+			if planErr = err; err == nil && a.traits.Gathers && plan.Job.From == "" && plan.Counts.Bytes <= smallBytes {
+				leavePool()
+			}
 			if _, passed := errors.AsType[*pass](err); passed && len(a.origins) == 0 {
 				return nil, nil // with nothing staged, which saves the ledger a request
 			}

@@ -52,7 +52,7 @@ type CSVLayout struct {
 	Null string `json:"null,omitempty"`
 }
 
-// Traits are what a warehouse's own file readers can do.
+// Traits are what a warehouse's own file readers and jobs can do.
 type Traits struct {
 	// Name is for messages.
 	Name string
@@ -67,6 +67,8 @@ type Traits struct {
 	HalfFloats bool
 	// NullElements is true if a Parquet list keeps its nulls.
 	NullElements bool
+	// Gathers is true if Parquet jobs that wait for one table run as one, so that small ones are best offered many at once.
+	Gathers bool
 }
 
 // Pick returns the columns that a job names, in its order.
