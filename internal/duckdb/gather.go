@@ -85,7 +85,7 @@ func (f *file) runTogether(ctx context.Context, l *layout, group []*waiter) {
 			return
 		}
 		shape := group[0].shape
-		group = slices.DeleteFunc(group, func(w *waiter) bool { return w.shape != shape })
+		group = slices.DeleteFunc(slices.Clone(group), func(w *waiter) bool { return w.shape != shape })
 		want := t.countRows(group)
 		jobs, outcomes := make([]warehouse.Job, len(group)), make(map[string]outcome)
 		for i, w := range group {
