@@ -147,9 +147,10 @@ func TestFormat1(t *testing.T) {
 	if diff := errors.Join(err, json.Unmarshal(text, &got)); diff != nil || !cmp.Equal(want, got) {
 		t.Errorf("%v %s", diff, cmp.Diff(want, got))
 	}
-	for url, records := range stored.Manifest {
-		if sum := summarize("M1", records); sum != stored.Unit.Folders[url] {
-			t.Errorf("%s sums up as %+v", url, sum)
+	for start, records := range stored.Manifest {
+		sum, want := summarize(records), stored.Unit.pageOf(split(start))
+		if sum.From, sum.Manifest = want.From, want.Manifest; sum != want {
+			t.Errorf("%s sums up as %+v", start, sum)
 		}
 	}
 }

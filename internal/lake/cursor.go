@@ -41,9 +41,7 @@ type cursor struct {
 }
 
 func (r *run) cursorName() string {
-	return "cursors/" + digest(func(add func(name, version string)) {
-		add(r.source.URL(r.only), fmt.Sprint(r.cfg.start.Unix(), r.req.Shard.Index, max(1, r.req.Shard.Count)))
-	})
+	return "cursors/" + digest(r.source.URL(r.only), fmt.Sprint(r.cfg.start.Unix(), r.req.Shard.Index, max(1, r.req.Shard.Count)))
 }
 
 func (r *run) readCursor(ctx context.Context) (*cursor, error) {
@@ -235,32 +233,26 @@ func (r *run) sweep(ctx context.Context, c *cursor, b *bucket.Bucket, side strin
 // scan compares the days' folders after a key with c.Seen, and owes those that differ. It stops once
 // it has listed budget objects and finished a folder, and returns where to go on; at the end that is "".
 func (r *run) scan(ctx context.Context, c *cursor, b *bucket.Bucket, side, after string, budget int) (next string, err error) {
-	var open []bucket.Object
-	var at place
-	var folder, dayFolder string
+	var dayFolder, last string // of the day in hand, and its last key
+	var sum checksum
 	finish := func() {
-		if len(open) == 0 {
-			return
-		}
-		next = open[len(open)-1].Key
-		if files := r.dataFiles(open); len(files) > 0 && c.Seen[side+dayFolder] != digestObjects(files) {
+		if sum != (checksum{}) && c.Seen[side+dayFolder] != sum.String() {
 			r.owe(c, dayFolder)
 		}
-		open = open[:0]
+		next, last, sum = cmp.Or(last, next), "", checksum{}
 	}
-	stopped := false
+	stopped, places := false, placer{layout: r.layout}
 	err = b.Scan(ctx, "", after, func(o bucket.Object) bool {
-		if folderOf(o.Key) != folder || folder == "" {
-			folder = folderOf(o.Key)
-			at = r.layout.place(folder)
-		}
+		at := places.of(o.Key)
 		if !at.dated || at.dayFolder != dayFolder {
 			finish()
 		}
-		if dayFolder = at.dayFolder; at.dated {
-			open = append(open, o)
-		} else if next = o.Key; len(r.dataFiles([]bucket.Object{o})) > 0 {
-			r.owe(c, folder)
+		if dayFolder = at.dayFolder; !at.dated {
+			if next = o.Key; r.loads(o) {
+				r.owe(c, folderOf(o.Key))
+			}
+		} else if last = o.Key; r.loads(o) {
+			sum.add(o.Key, o.Version)
 		}
 		budget--
 		stopped = budget <= 0 && next != ""

@@ -29,9 +29,7 @@ func (r *run) errorFolder(cause string) *bucket.Bucket {
 }
 
 // originPrefix marks this table's copies, as pipelines may share an error bucket.
-func (r *run) originPrefix() string {
-	return digest(func(add func(name, version string)) { add(r.cfg.Table, "") }) + ":"
-}
+func (r *run) originPrefix() string { return digest(r.cfg.Table, "") + ":" }
 
 func (r *run) listCauses(ctx context.Context) ([]string, error) {
 	folders, _, err := r.errors.Dir(ctx, "")
@@ -144,40 +142,27 @@ func (u *unit) wantedCopies(ctx context.Context, have state) (map[string]errorCo
 
 // eachErrorFile calls each for the source's files that a unit's state has in the error bucket.
 func (r *run) eachErrorFile(ctx context.Context, books *shelf, have state, each func(key string, r record)) error {
-	for url, sum := range have.Folders {
-		if _, ours := r.source.Key(url); !ours || sum.Errors == 0 {
-			continue
-		}
-		records, err := books.folder(ctx, have, url)
-		if err != nil {
-			return err
-		}
-		for name, rec := range records {
-			if key, _ := r.source.Key(url + "/" + name); rec.inErrorBucket() && (r.only == "" || key == r.only) {
-				each(key, rec)
-			}
-		}
+	hasOurs := func(folder string, p page) bool {
+		_, ours := r.source.Key(folder)
+		return ours && p.Errors > 0
 	}
-	return nil
+	return books.eachRecord(ctx, have, hasOurs, func(url string, rec record) {
+		if key, _ := r.source.Key(url); rec.inErrorBucket() && (r.only == "" || key == r.only) {
+			each(key, rec)
+		}
+	})
 }
 
 // addCopies passes over a file that has changed or gone since it was read.
 func (u *unit) addCopies(ctx context.Context, wanted map[string]errorCopy) error {
-	if len(wanted) == 0 {
-		return nil
-	}
-	listed := make(map[string]file, len(u.listed))
-	for _, f := range u.listed {
-		listed[f.Key] = f
-	}
 	var copies []errorCopy
 	for _, c := range wanted {
-		if listed[c.key].Version == c.version {
+		if f := u.troubled[c.key]; f != nil && f.Version == c.version {
 			copies = append(copies, c)
 		}
 	}
 	return bucket.Each(ctx, copies, func(ctx context.Context, c errorCopy) error {
-		f := listed[c.key]
+		f := u.troubled[c.key]
 		err := bucket.Copy(ctx, u.errorFolder(c.cause), c.key, f.from, f.Object, bucket.WriteOptions{Origin: u.originPrefix() + c.version})
 		if moved(err) {
 			return nil

@@ -1,101 +1,134 @@
 package lake
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
-	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/row"
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
 
-// compareLoads puts retries last, and otherwise keeps the order of the source.
-func compareLoads(a, b *load) int {
-	switch {
-	case a.retry == b.retry:
-		return cmp.Compare(a.url, b.url)
-	case a.retry:
-		return 1
-	}
-	return -1
+const (
+	// maxJobBytes is how much one job takes at most, as stored, unless that is one file.
+	maxJobBytes = 4 << 30
+
+	// A pass counts as its input's size, within these bounds, against passMemory.
+	lightPass = 16 << 20
+	heavyPass = 64 << 20
+)
+
+// passMemory bounds the buffers of all pipelines' passes.
+var passMemory = semaphore.NewWeighted(4 * heavyPass)
+
+// job gathers a plan a batch of files at a time, and keeps nothing of a batch but its counts.
+type job struct {
+	*unit
+	// stage is nil to count and no more.
+	stage   *bucket.Bucket
+	records *edit
+	next    plan
+
+	files, maxFiles, passes int
+	bytes                   int64
 }
 
-// digestFiles is a folder's summary.Digest, if the ledger has just these files.
-func digestFiles(files []*file) string {
-	return digest(func(add func(name, version string)) {
-		for _, f := range files {
-			_, name := split(f.url)
-			add(name, f.Version)
+// newJob begins a plan. After a rejection, it takes half of the suspects.
+func (u *unit) newJob(have state, stage *bucket.Bucket, suspects int) *job {
+	j := &job{unit: u, stage: stage, records: u.shelf.edit(have, u.stamp()), maxFiles: u.sizes.job}
+	if suspects > 0 {
+		j.maxFiles = (suspects + 1) / 2
+	}
+	return j
+}
+
+// add stages and records the files that there is room for, and sets the plan's More if any are left.
+func (j *job) add(ctx context.Context, loads []*load) error {
+	var fresh, retries []*load
+	for _, l := range loads {
+		if j.next.More = j.stage != nil && j.files > 0 && (j.files == j.maxFiles || j.bytes+l.Size > maxJobBytes); j.next.More {
+			break
 		}
-	})
+		if j.files, j.bytes = j.files+1, j.bytes+l.Size; l.retry {
+			retries = append(retries, l)
+		} else {
+			fresh = append(fresh, l)
+		}
+	}
+	// Retries have a pass of their own, since one that is still not clean has the others converted again.
+	if err := j.addPass(ctx, fresh); err != nil {
+		return err
+	}
+	return j.addPass(ctx, retries)
 }
 
-// planJob stages the files, and returns the plan that loads them, or nil if none could be read.
-// With no stage it only counts.
-func (u *unit) planJob(ctx context.Context, have state, loads []*load, stage *bucket.Bucket) (*plan, error) {
-	at := u.stamp()
-	staged, landing, err := u.stageWholeFiles(ctx, loads, stage, at)
-	if err != nil {
-		return nil, err
+func (j *job) addPass(ctx context.Context, loads []*load) error {
+	if len(loads) == 0 {
+		return nil
 	}
-	next, schema := &plan{}, u.fingerprint()
-	records := make(map[string]record, len(loads))
+	staged, landing, err := j.stageWholeFiles(ctx, loads)
+	if err != nil {
+		return err
+	}
+	for _, l := range landing {
+		if j.next.Rows += l.Written; l.Written > 0 || l.before.Shown.Rows > 0 {
+			j.records.Took++
+		}
+	}
+	if staged != nil {
+		if err := j.stageMarkers(ctx, staged, landing); err != nil {
+			return err
+		}
+		j.next.Job.Format, j.next.Job.Files = staged.format, append(j.next.Job.Files, staged.urls...)
+	} else if !j.req.DryRun && j.next.Rows > 0 {
+		return errors.New("files arrived while the table was being set up; run again")
+	}
+	return j.record(ctx, loads)
+}
+
+// record adds to the plan what became of the files.
+func (j *job) record(ctx context.Context, loads []*load) error {
+	records, schema := make(map[string]record, len(loads)), j.fingerprint()
 	for _, l := range loads {
 		if l.err != nil {
-			if u.unreadable[l.url] = true; !errors.Is(l.err, bucket.ErrNotFound) {
-				u.failFile(l.err)
+			if j.unreadable[l.url] = true; !errors.Is(l.err, bucket.ErrNotFound) {
+				j.failFile(l.err)
 			}
 			continue
 		}
-		r, counts := l.record(at, schema)
+		r, counts := l.record(j.records.At, schema)
 		if l.stillPartial() && !l.lands() {
-			u.stillNotClean(l)
+			j.stillNotClean(l)
 		}
-		records[l.url] = r
-		next.Counts.Add(counts)
-	}
-	if next.Rows = next.Counts.Written; staged != nil {
-		retired, err := u.stageMarkers(ctx, staged, landing, at)
-		if err != nil {
-			return nil, err
+		if records[l.url] = r; r.inErrorBucket() {
+			j.troubled[l.Key] = l.file
 		}
-		next.Rows += retired
-		next.Job.Format, next.Job.Files = staged.format, staged.urls
-	} else if !u.req.DryRun && next.Rows > 0 {
-		return nil, errors.New("files arrived while the table was being set up; run again")
+		j.next.Counts.Add(counts)
 	}
-	if len(records) == 0 {
-		return nil, nil
-	}
-	next.Loaded, err = u.shelf.update(ctx, have, records, at)
-	for _, l := range landing {
-		if l.Written > 0 || l.before.Shown.Rows > 0 {
-			next.Loaded.Took++
-		}
-	}
-	return next, err
+	return j.records.put(ctx, records)
 }
 
 // stageWholeFiles stages the rows of the files that may land, and returns those files. Parts are
 // shared, so when a file turns out bad after some of its rows went in, the others are staged again.
-func (u *unit) stageWholeFiles(ctx context.Context, loads []*load, stage *bucket.Bucket, at time.Time) (*parts, []*load, error) {
+func (j *job) stageWholeFiles(ctx context.Context, loads []*load) (*parts, []*load, error) {
 	for {
-		p := &pass{target: u.target, grows: u.ledger != nil || u.req.DryRun, at: at}
-		if stage != nil {
-			p.parts = newParts(stage, u.env.Warehouse.Traits())
+		p := &pass{target: j.target, grows: j.ledger != nil || j.req.DryRun, at: j.records.At}
+		if j.passes++; j.stage != nil {
+			p.parts = newParts(j.stage.Sub(fmt.Sprint(j.passes)), j.env.Warehouse.Traits())
 		}
-		if err := u.convert(ctx, p, loads); err != nil {
+		if err := j.convert(ctx, p, loads); err != nil {
 			return nil, nil, err
 		}
 		spoiled := slices.ContainsFunc(loads, func(l *load) bool { return !l.lands() && l.Written > 0 })
 		loads = slices.DeleteFunc(slices.Clone(loads), func(l *load) bool { return !l.lands() })
-		if !spoiled || stage == nil {
+		if !spoiled || j.stage == nil {
 			return p.parts, loads, nil
 		}
-		if err := stage.Clear(ctx, ""); err != nil {
+		if err := p.parts.stage.Clear(ctx, ""); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -118,16 +151,17 @@ func (r *run) convert(ctx context.Context, p *pass, loads []*load) error {
 	return p.run(ctx, loads)
 }
 
-func (u *unit) stageMarkers(ctx context.Context, staged *parts, landing []*load, at time.Time) (rows int64, err error) {
-	table := u.target.State().Table
-	retired, err := markers(table, landing, at)
+func (j *job) stageMarkers(ctx context.Context, staged *parts, landing []*load) error {
+	table := j.target.State().Table
+	retired, err := markers(table, landing, j.records.At)
 	if err != nil || retired.Len() == 0 {
-		return 0, err
+		return err
 	}
 	if i := slices.IndexFunc(table.Columns, func(c row.Column) bool { return c.Mode == row.Required }); i >= 0 {
-		reader := u.env.Warehouse
-		return 0, warehouse.Refusef("a file's earlier rows are retired by a row of NULLs, and %s has REQUIRED columns; for each, run: "+
+		reader := j.env.Warehouse
+		return warehouse.Refusef("a file's earlier rows are retired by a row of NULLs, and %s has REQUIRED columns; for each, run: "+
 			"ALTER TABLE %s ALTER COLUMN %s DROP NOT NULL", table.Name, reader.QuoteTable(table.Name), reader.QuoteColumn(table.Columns[i].Name))
 	}
-	return int64(retired.Len()), staged.addLast(ctx, retired)
+	j.next.Rows += int64(retired.Len())
+	return staged.addLast(ctx, retired)
 }

@@ -30,11 +30,22 @@ type Lake struct {
 	// memory is this pipeline's share of passMemory, so that its flood leaves room for others.
 	memory *semaphore.Weighted
 	now    func() time.Time
+	sizes  sizes
 }
+
+// sizes are numbers of files. All but job bound what a unit holds in memory.
+type sizes struct {
+	// round is how many are listed at a time, and batch how many are converted, or fill a manifest.
+	round, batch int
+	// page is how many records one page of the ledger has, and job how many files one job takes.
+	page, job int
+}
+
+var usualSizes = sizes{round: waveLegs * bucket.PageSize, batch: 2000, page: 1000, job: 250_000}
 
 // New returns the pipeline of a resolved Config. It touches no network.
 func New(cfg Config, env pipeline.Env) *Lake {
-	return &Lake{cfg: cfg, env: env, memory: semaphore.NewWeighted(heavyPass + lightPass), now: time.Now}
+	return &Lake{cfg: cfg, env: env, memory: semaphore.NewWeighted(heavyPass + lightPass), now: time.Now, sizes: usualSizes}
 }
 
 // Info implements pipeline.Pipeline.

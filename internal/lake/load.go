@@ -11,27 +11,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/row"
 )
 
 // maxProblems bounds the fields that are named for one file. The rest are counted by cause alone.
 const maxProblems = 20
-
-// file is a data file as it was listed.
-type file struct {
-	bucket.Object
-	// from is where it is read: the mirror, if there is one.
-	from *bucket.Bucket
-	// url is the source's, and names the file in the table and the ledger.
-	url   string
-	place *place
-	// origin is the version of the source that the object is a copy of, if any.
-	origin string
-	// unmirrored says that the mirror lacks this version, which only a run that writes nothing leaves so.
-	unmirrored bool
-}
 
 // load is one attempt at a file.
 type load struct {

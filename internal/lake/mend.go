@@ -159,11 +159,10 @@ func (u *unit) dismiss(ctx context.Context) error {
 					records[u.source.URL(key)] = r
 				}
 			})
-			if err != nil || len(records) == 0 {
+			if err != nil {
 				return nil, err
 			}
-			next, err := u.shelf.update(ctx, h.Loaded, records, u.stamp())
-			return &plan{Loaded: next}, err
+			return u.shelf.planRecords(ctx, h.Loaded, records, u.stamp())
 		})
 		return err
 	})

@@ -18,10 +18,8 @@ import (
 // be written at most once, and never over a newer one. Two rules give that: look at the mirror
 // before the source, and write on condition that the mirror is still as it was seen.
 
-// mirrorRounds bounds the new looks after losing to other writers.
-const mirrorRounds = 8
-
-type listing = map[string][]bucket.Object
+// mirrorLooks bounds the new looks after losing to other writers.
+const mirrorLooks = 8
 
 // transfer is a copy that the mirror needs.
 type transfer struct {
@@ -30,82 +28,71 @@ type transfer struct {
 	replaces string
 }
 
-// files returns the task's data files in key order, after bringing the mirror up to date unless
-// the run is dry.
-func (u *unit) files(ctx context.Context) ([]file, error) {
-	if u.mirror == nil {
-		listed, err := u.list(ctx, u.source, u.task)
-		u.noteDigests("", listed)
-		return u.asFiles(u.source, listed, nil), err
-	}
+// mirrored brings a round's copies up to date and returns them. In a dry run, the files that would be
+// copied stand in for what they would replace.
+func (l *lister) mirrored(ctx context.Context, round []*leg) ([]*file, error) {
 	tried := make(map[string]bool)
-	for round := 1; ; round++ {
-		mirrored, err := u.list(ctx, u.mirror, u.task)
-		if err != nil {
-			return nil, err
-		}
-		u.noteDigests(mirrorSide, mirrored)
-		needed, err := u.missingFrom(ctx, mirrored)
-		if err != nil && ctx.Err() == nil { // what is in the mirror can still be loaded
-			u.failFile(err)
+	for looks := 1; ; looks++ {
+		files, needed, err := l.missing(ctx, round)
+		if err = cmp.Or(l.sourceErr, err); err != nil && ctx.Err() == nil { // what is in the mirror can still be loaded
+			l.failFile(err)
 		}
 		all := len(needed)
 		needed = slices.DeleteFunc(needed, func(t transfer) bool { return tried[t.source.Key] })
-		u.incomplete = u.incomplete || len(needed) < all // the source has changed again, and the next run follows it
-		if u.req.DryRun {
-			return u.asFiles(u.mirror, mirrored, needed), ctx.Err()
+		l.incomplete = l.incomplete || l.sourceIsDown() || len(needed) < all // the source has changed again, and the next run follows it
+		if l.req.DryRun {
+			for _, t := range needed {
+				files[t.source.Key] = &file{Object: t.source, from: l.source, unmirrored: true}
+			}
+			needed = nil
 		}
-		if len(needed) > 0 && round > mirrorRounds {
-			u.failFile(fmt.Errorf("%s was not mirrored, as it or its copy kept changing", u.source.URL(needed[0].source.Key)))
+		if len(needed) > 0 && looks > mirrorLooks {
+			l.failFile(fmt.Errorf("%s was not mirrored, as it or its copy kept changing", l.source.URL(needed[0].source.Key)))
 		}
-		if len(needed) == 0 || round > mirrorRounds {
-			return u.asFiles(u.mirror, mirrored, nil), ctx.Err()
+		if len(needed) == 0 || looks > mirrorLooks {
+			return slices.SortedFunc(maps.Values(files), func(a, b *file) int { return strings.Compare(a.Key, b.Key) }), ctx.Err()
 		}
-		if err := u.copyAll(ctx, needed, tried); err != nil {
+		if err := l.copyAll(ctx, needed, tried); err != nil {
+			return nil, err
+		}
+		if err := bucket.Each(ctx, round, l.look); err != nil {
 			return nil, err
 		}
 	}
 }
 
-// missingFrom lists the source, which must come after the listing of the mirror.
-func (u *unit) missingFrom(ctx context.Context, mirrored listing) ([]transfer, error) {
-	u.origins = make(map[string]string)
-	if u.report.sourceDown.Load() {
-		u.incomplete = true
-		return nil, nil
-	}
-	sources, err := u.list(ctx, u.source, u.task)
-	if err != nil {
-		return nil, err
-	}
-	u.noteDigests("", sources)
-	copies := make(map[string]bucket.Object)
-	for _, o := range flatten(mirrored) {
-		copies[o.Key] = o
+// missing returns the copies that a round has, by key, and those that it needs.
+func (l *lister) missing(ctx context.Context, round []*leg) (copies map[string]*file, needed []transfer, err error) {
+	copies = make(map[string]*file)
+	var sources []bucket.Object
+	for _, g := range round {
+		sources = append(sources, g.sources...)
+		for _, o := range g.copies {
+			copies[o.Key] = &file{Object: o, from: l.mirror}
+		}
 	}
 	var mu sync.Mutex
-	var needed []transfer
-	err = bucket.Each(ctx, flatten(sources), func(ctx context.Context, source bucket.Object) error {
-		have, ok := copies[source.Key]
-		origin, err := "", bucket.ErrNotFound
-		if ok {
-			origin, err = u.mirror.Origin(ctx, have)
+	err = bucket.Each(ctx, sources, func(ctx context.Context, source bucket.Object) error {
+		have, replaces, origin, err := copies[source.Key], bucket.Absent, "", bucket.ErrNotFound
+		if have != nil {
+			replaces = have.Version
+			origin, err = l.mirror.Origin(ctx, have.Object)
 		}
-		mu.Lock()
-		defer mu.Unlock()
 		switch {
 		case err != nil && !moved(err):
 			return err
 		case err == nil && origin == source.Version:
-			u.origins[source.Key] = origin
+			have.origin = origin
 		case err == nil && origin == "" && !source.Modified.After(have.Modified):
 			// An object with no origin is someone's upload, and yields only to a later source.
 		default:
-			needed = append(needed, transfer{source, cmp.Or(have.Version, bucket.Absent)})
+			mu.Lock()
+			defer mu.Unlock()
+			needed = append(needed, transfer{source, replaces})
 		}
 		return nil
 	})
-	return needed, err
+	return copies, needed, err
 }
 
 func moved(err error) bool {
@@ -133,42 +120,4 @@ func (u *unit) copyAll(ctx context.Context, needed []transfer, tried map[string]
 		}
 		return nil
 	})
-}
-
-func flatten(listed listing) []bucket.Object {
-	return slices.Concat(slices.Collect(maps.Values(listed))...)
-}
-
-// asFiles lets the copies that were not made stand in for what they would replace.
-func (u *unit) asFiles(from *bucket.Bucket, listed listing, unmade []transfer) []file {
-	objects := flatten(listed)
-	files := make([]file, 0, len(unmade)+len(objects))
-	for _, t := range unmade {
-		files = append(files, file{Object: t.source, from: u.source, unmirrored: true})
-	}
-	for _, o := range objects {
-		files = append(files, file{Object: o, from: from, origin: u.origins[o.Key]})
-	}
-	slices.SortStableFunc(files, func(a, b file) int { return strings.Compare(a.Key, b.Key) })
-	files = slices.CompactFunc(files, func(a, b file) bool { return a.Key == b.Key })
-	for i := range files {
-		f := &files[i]
-		if f.url = u.source.URL(f.Key); i > 0 && folderOf(f.Key) == folderOf(files[i-1].Key) {
-			f.place = files[i-1].place
-		} else {
-			f.place = new(u.layout.place(folderOf(f.Key)))
-		}
-	}
-	return files
-}
-
-// mirrorSide starts the names of the mirror's folders among the digests. No key starts so.
-const mirrorSide = "/mirror/"
-
-func (u *unit) noteDigests(side string, listed listing) {
-	for folder, objects := range listed {
-		if !u.flat && u.task.window.covers(u.layout.place(folder).span) {
-			u.digests[side+folder] = digestObjects(objects)
-		}
-	}
 }

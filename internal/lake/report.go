@@ -2,6 +2,7 @@ package lake
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -124,42 +125,60 @@ func (rep *report) held(h held, named bool) {
 	})
 }
 
-// landed reports one plan, with the records that it changed.
-func (u *unit) landed(counts pipeline.Counts, records map[string]record) {
-	rep := u.report
-	day := pipeline.Unit{Name: u.unit, Outcome: pipeline.Loaded, Rows: counts.Written}
+// landed reports one plan. It reads the plan's records only where there is something to say of single files.
+func (u *unit) landed(ctx context.Context, p plan) error {
+	day := pipeline.Unit{Name: u.unit, Outcome: pipeline.Loaded, Rows: p.Counts.Written}
 	var newest time.Time
+	err := u.shelf.eachRecord(ctx, p.Loaded, func(folder string, changed page) bool {
+		if !p.Loaded.wrote(folder, changed) {
+			return false
+		}
+		hour := p.Loaded.At
+		if at := u.placeOf(folder); at.dated {
+			hour, day.Time = u.instant(at.from), u.instant(at.from.Truncate(24*time.Hour))
+		}
+		if changed.Rows > 0 && p.Counts.Written > 0 {
+			newest = period.Later(newest, hour)
+		}
+		return changed.Errors > 0 || u.req.DryRun
+	}, func(url string, r record) {
+		if r.At.Equal(p.Loaded.At) {
+			if u.landedFile(url, r); r.inErrorBucket() {
+				day.Outcome = pipeline.Partial
+			}
+		}
+	})
+	rep := u.report
 	rep.mu.Lock()
 	defer rep.mu.Unlock()
-	for _, url := range slices.Sorted(maps.Keys(records)) {
-		r := records[url]
-		one := pipeline.Unit{Name: url, Outcome: r.Outcome}
-		key, _ := u.source.Key(url)
-		if at := u.layout.place(folderOf(key)); at.dated {
-			one.Time, day.Time = period.Instant(at.from, u.cfg.Location), period.Instant(at.from.Truncate(24*time.Hour), u.cfg.Location)
-		}
-		if r.Outcome == pipeline.Failed {
-			rep.failures = append(rep.failures, r.failure(url))
-		} else if one.Rows = r.Shown.Rows; one.Rows > 0 {
-			newest = period.Later(newest, cmp.Or(one.Time, r.At))
-		}
-		if r.inErrorBucket() {
-			rep.errorFiles++
-			day.Outcome, one.Message = pipeline.Partial, r.Problems[0].String()
-		}
-		if r.Outcome == pipeline.Partial && !u.req.DryRun {
-			rep.fileNotes = append(rep.fileNotes, r.failure(url).Error())
-		}
-		if u.req.DryRun {
-			rep.units = append(rep.units, one)
-		}
-	}
-	rep.counts.Add(counts)
-	if !u.req.DryRun && counts.Read+counts.Retired > 0 {
-		if counts.Written+counts.Retired > 0 {
+	rep.counts.Add(p.Counts)
+	if !u.req.DryRun && p.Counts.Read+p.Counts.Retired > 0 {
+		if p.Counts.Written+p.Counts.Retired > 0 {
 			rep.units = append(rep.units, day)
 		}
-		rep.observer.Landed(counts, newest)
+		rep.observer.Landed(p.Counts, newest)
+	}
+	return err
+}
+
+func (u *unit) landedFile(url string, r record) {
+	rep := u.report
+	rep.mu.Lock()
+	defer rep.mu.Unlock()
+	one := pipeline.Unit{Name: url, Outcome: r.Outcome, Rows: r.Shown.Rows}
+	if r.Outcome == pipeline.Failed {
+		rep.failures, one.Rows = append(rep.failures, r.failure(url)), 0
+	}
+	if r.inErrorBucket() {
+		rep.errorFiles, one.Message = rep.errorFiles+1, r.Problems[0].String()
+	}
+	if u.req.DryRun {
+		if at := u.placeOf(folderOf(url)); at.dated {
+			one.Time = u.instant(at.from)
+		}
+		rep.units = append(rep.units, one)
+	} else if r.Outcome == pipeline.Partial {
+		rep.fileNotes = append(rep.fileNotes, r.failure(url).Error())
 	}
 }
 
@@ -174,13 +193,11 @@ func (u *unit) stillNotClean(l *load) {
 
 // noteGone reports the files that a retry did not find.
 func (u *unit) noteGone() {
-	gone := maps.Clone(u.mends)
-	for _, f := range u.listed {
-		delete(gone, f.Key)
-	}
 	u.report.locked(func() {
-		for key := range gone {
-			u.report.fileNotes = append(u.report.fileNotes, u.source.URL(key)+" is gone; upload it again from the error bucket, or dismiss it")
+		for key := range u.mends {
+			if u.troubled[key] == nil {
+				u.report.fileNotes = append(u.report.fileNotes, u.source.URL(key)+" is gone; upload it again from the error bucket, or dismiss it")
+			}
 		}
 	})
 }

@@ -40,6 +40,7 @@ type rig struct {
 	gcs    *buckettest.Server
 	server *bqtest.Server
 	now    time.Time
+	sizes  sizes
 	heard  *listener
 }
 
@@ -61,7 +62,7 @@ func must[T any](value T, err error) T {
 
 func newRig(t *testing.T, wh warehouse.Warehouse, bucketURL, source string) *rig {
 	t.Cleanup(func() { wh.Close() })
-	r := &rig{T: t, wh: warehousetest.Inject(wh, nil), source: buckettest.Open(t, source), now: today, heard: &listener{}}
+	r := &rig{T: t, wh: warehousetest.Inject(wh, nil), source: buckettest.Open(t, source), now: today, sizes: usualSizes, heard: &listener{}}
 	r.cfg = Config{Options: pipeline.Options{Table: "raw.t"}, Source: source}
 	r.env = pipeline.Env{Warehouse: r.wh, Bucket: bucketURL, Jobs: semaphore.NewWeighted(8), Log: slog.New(slog.DiscardHandler), Observer: r.heard}
 	return r
@@ -94,7 +95,7 @@ func (r *rig) lake() *Lake {
 		r.Fatal(err)
 	}
 	l := New(cfg, r.env)
-	l.now = func() time.Time { return r.now }
+	l.now, l.sizes = func() time.Time { return r.now }, r.sizes
 	return l
 }
 

@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/guard"
 	"github.com/bqferry/bqferry/internal/ledger"
+	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/target"
 )
@@ -49,6 +51,14 @@ type run struct {
 
 // writes reports whether the run plans real jobs. If not, it still converts and counts.
 func (r *run) writes() bool { return r.ledger != nil && !r.req.DryRun }
+
+// placeOf returns the place of a folder of the source, given its URL.
+func (r *run) placeOf(folder string) place {
+	key, _ := r.source.Key(folder)
+	return r.layout.place(key)
+}
+
+func (r *run) instant(label time.Time) time.Time { return period.Instant(label, r.cfg.Location) }
 
 // locations are folders of bqferry's own, which may lie within a source and are not its data.
 type locations []bucket.Location

@@ -34,24 +34,29 @@ func (r *run) sample(ctx context.Context, tasks []*task, shape *row.Shape) (bool
 	quiet.report = r.report.quiet()
 	// The first day is mostly enough, so only where days are small are several taken at once.
 	for days := 1; len(tasks) > 0 && !s.done(); days = min(2*days, parallelUnits) {
-		next := tasks[:min(days, len(tasks))]
-		tasks = tasks[len(next):]
-		listed := make([][]file, len(next))
-		err := bucket.Each(ctx, next, func(ctx context.Context, t *task) (err error) {
-			listed[slices.Index(next, t)], err = quiet.newUnit(t).files(ctx)
-			return err
-		})
-		if err == nil {
-			err = s.readAll(ctx, slices.Concat(listed...))
+		var listers []*lister
+		for ; len(tasks) > 0 && len(listers) < days; tasks = tasks[1:] {
+			listers = append(listers, quiet.newUnit(tasks[0]).newLister())
 		}
-		if err != nil {
-			return false, err
+		for ; len(listers) > 0 && !s.done(); listers = slices.DeleteFunc(listers, (*lister).ended) {
+			if err := s.readRound(ctx, listers); err != nil {
+				return false, err
+			}
 		}
 	}
 	return s.records > 0, nil
 }
 
-func (s *sampler) readAll(ctx context.Context, files []file) error {
+func (s *sampler) readRound(ctx context.Context, listers []*lister) error {
+	listed := make([][]*file, len(listers))
+	err := bucket.Each(ctx, listers, func(ctx context.Context, l *lister) (err error) {
+		listed[slices.Index(listers, l)], err = l.next(ctx)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	files := slices.Concat(listed...)
 	for len(files) > 0 && !s.done() {
 		n, size := 1, files[0].Size
 		for ; n < min(len(files), bucket.Parallel) && size+files[n].Size < blockSize; n++ {
@@ -70,7 +75,7 @@ func (s *sampler) done() bool { return s.full() || s.unreadable.Load() > maxUnre
 func (s *sampler) full() bool { return s.records >= target.SampleSize || s.size >= 2*maxHeld }
 
 // read takes in one file, or several small ones, which are fetched at once and then taken in order.
-func (s *sampler) read(ctx context.Context, files []file) error {
+func (s *sampler) read(ctx context.Context, files []*file) error {
 	if len(files) == 1 {
 		return s.readBlocks(ctx, files[0], s.add)
 	}
@@ -79,7 +84,7 @@ func (s *sampler) read(ctx context.Context, files []file) error {
 		texts[f.url] = new([]byte)
 	}
 	var size atomic.Int64
-	err := bucket.Each(ctx, files, func(ctx context.Context, f file) error {
+	err := bucket.Each(ctx, files, func(ctx context.Context, f *file) error {
 		return s.readBlocks(ctx, f, func(text []byte) bool {
 			*texts[f.url] = append(*texts[f.url], text...)
 			return size.Add(int64(len(text))) < maxHeld
@@ -92,8 +97,8 @@ func (s *sampler) read(ctx context.Context, files []file) error {
 }
 
 // readBlocks calls each until it returns false. It passes over whatever is wrong with the file.
-func (s *sampler) readBlocks(ctx context.Context, f file, each func(text []byte) bool) error {
-	l := load{file: &f}
+func (s *sampler) readBlocks(ctx context.Context, f *file, each func(text []byte) bool) error {
+	l := load{file: f}
 	l.read(ctx, splitter{semaphore.NewWeighted(1), func(b block) error {
 		defer b.release()
 		if !each(b.text) {

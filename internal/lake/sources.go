@@ -140,10 +140,10 @@ func (r *run) adopt(ctx context.Context, table warehouse.Table) error {
 	if err != nil {
 		return err
 	}
+	slices.SortFunc(loads, func(a, b shownLoad) int { return cmp.Compare(a.url, b.url) }) // as the pages are
 	byUnit := make(map[string][]shownLoad)
 	for _, l := range loads {
-		key, _ := r.source.Key(l.url)
-		unit := r.layout.place(folderOf(key)).unit()
+		unit := r.placeOf(folderOf(l.url)).unit()
 		byUnit[unit] = append(byUnit[unit], l)
 	}
 	r.report.note("adopted the rows of %s already in %s", plural(len(loads), "file"), table.Name)
@@ -161,18 +161,13 @@ func (r *run) adopt(ctx context.Context, table warehouse.Table) error {
 func planAdoption(ctx context.Context, books *shelf, have state, loads []shownLoad) (*plan, error) {
 	at, records := time.Now().UTC(), make(map[string]record)
 	for _, l := range loads {
-		folder, name := split(l.url)
-		known, err := books.folder(ctx, have, folder)
+		known, err := books.record(ctx, have, l.url)
 		if err != nil {
 			return nil, err
 		}
-		if _, ok := known[name]; !ok {
+		if known.Version == "" {
 			records[l.url] = record{Version: l.Version, At: at, Outcome: pipeline.Loaded, Shown: l.shown}
 		}
 	}
-	if len(records) == 0 {
-		return nil, nil
-	}
-	next, err := books.update(ctx, have, records, at)
-	return &plan{Loaded: next}, err
+	return books.planRecords(ctx, have, records, at)
 }

@@ -1,17 +1,11 @@
 package lake
 
 import (
-	"context"
-	"crypto/rand"
-	"crypto/sha256"
-	"encoding/hex"
-	"errors"
-	"io"
-	"maps"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
-	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/ledger"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/row"
@@ -21,11 +15,11 @@ import (
 
 // state is what the ledger holds for a unit.
 type state struct {
-	// Folders sums up each folder by its URL, so that an unchanged one costs no further request.
-	Folders map[string]summary `json:"folders,omitempty"`
-	// Manifest holds the folders that the last plan changed, and At marks its records among them.
-	Manifest string    `json:"manifest,omitempty"`
-	At       time.Time `json:"at,omitzero"`
+	// Folders has the pages of each folder's records, by its URL and in order.
+	Folders map[string][]page `json:"folders,omitempty"`
+	// Edit starts the names of the manifests that the last plan wrote, and At marks its records in them.
+	Edit string    `json:"edit,omitempty"`
+	At   time.Time `json:"at,omitzero"`
 	// Took is how many files that plan's job had.
 	Took int `json:"took,omitempty"`
 	// Suspects is how many of the next files hold one that the warehouse rejects.
@@ -41,16 +35,21 @@ type (
 	plan = ledger.Plan[state]
 )
 
-type summary struct {
+// page sums up the records of a range of names in one folder, so that an unchanged range costs no
+// further request, and a change rewrites only its own.
+type page struct {
+	// From is where the range starts. It is empty for the folder's first page.
+	From     string `json:"from,omitempty"`
 	Manifest string `json:"manifest"`
 	// Digest is of the names and versions of the files.
 	Digest string `json:"digest"`
+	Files  int    `json:"files"`
 	Rows   int64  `json:"rows"`
 	// Errors counts the files that belong in the error bucket.
 	Errors int `json:"errors,omitempty"`
 }
 
-// manifest is the records of some folders, by URL and then by name. Once written it never changes.
+// manifest is the records of some pages, by page.start and then by name. Once written it never changes.
 type manifest map[string]map[string]record
 
 // record is the last word on one file.
@@ -96,140 +95,53 @@ func (r record) isOf(f *file) bool {
 
 func (r record) inErrorBucket() bool { return len(r.Problems) > 0 && !r.Dismissed }
 
-// digest sums up names and versions, which are added in the order of their names.
-func digest(versions func(add func(name, version string))) string {
-	hash := sha256.New()
-	versions(func(name, version string) { _, _ = io.WriteString(hash, name+"\x00"+version+"\x00") })
-	return hex.EncodeToString(hash.Sum(nil)[:12])
-}
-
-func digestObjects(objects []bucket.Object) string {
-	return digest(func(add func(name, version string)) {
-		for _, o := range objects {
-			add(o.Key, o.Version)
-		}
-	})
-}
-
-// errStale means that a manifest has been replaced since its entry was read.
-var errStale = errors.New("the ledger names a manifest that is not there")
-
-// untilFresh repeats a task that reads manifests, while other processes keep replacing them.
-func untilFresh(task func() error) (err error) {
-	for range 20 {
-		if err = task(); !errors.Is(err, errStale) {
-			break
-		}
+// mayNowLoad reports whether a change to the table could bring about another load.
+func (r record) mayNowLoad() bool {
+	ofSchema := func(p problem) bool {
+		return p.Cause == row.NewField || p.Cause == row.TypeMismatch || p.Cause == row.MissingRequired || p.Cause == row.Rejected
 	}
-	return err
-}
-
-// shelf reads and writes the manifests of one unit. It is not safe for concurrent use.
-type shelf struct {
-	ledger *ledger.Ledger[state]
-	// stores is false where nothing may be written.
-	stores bool
-	read   map[string]manifest
-}
-
-func (r *run) newShelf() *shelf { return &shelf{r.ledger, r.writes(), make(map[string]manifest)} }
-
-// head returns a unit's head as it is, which for a table yet to be made is empty.
-func (r *run) head(ctx context.Context, unit string) (head, error) {
-	if r.ledger == nil {
-		return head{}, nil
+	if r.Outcome == pipeline.Failed {
+		return slices.ContainsFunc(r.Problems, ofSchema)
 	}
-	return r.ledger.Head(ctx, unit)
+	return !slices.ContainsFunc(r.Problems, func(p problem) bool { return !ofSchema(p) })
 }
 
-func (s *shelf) manifest(ctx context.Context, id string) (manifest, error) {
-	m, ok := s.read[id]
-	if ok || id == "" {
-		return m, nil
+func (r record) failure(url string) error { return fmt.Errorf("%s: %s", url, r.Problems[0]) }
+
+// pageOf returns the page that has, or would have, a file's record. It is zero for a new folder.
+func (s state) pageOf(folder, name string) page {
+	pages := s.Folders[folder]
+	i, found := slices.BinarySearchFunc(pages, name, pageFrom)
+	switch {
+	case found:
+		return pages[i]
+	case i > 0:
+		return pages[i-1]
 	}
-	switch err := s.ledger.Note(ctx, "manifests/"+id, &m); {
-	case errors.Is(err, bucket.ErrNotFound):
-		return nil, errors.Join(errStale, err)
-	case err != nil:
-		return nil, err
-	}
-	s.read[id] = m
-	return m, nil
+	return page{}
 }
 
-// folder returns a folder's records, which the caller must not change.
-func (s *shelf) folder(ctx context.Context, of state, url string) (map[string]record, error) {
-	m, err := s.manifest(ctx, of.Folders[url].Manifest)
-	return m[url], err
-}
+func pageFrom(p page, name string) int { return strings.Compare(p.From, name) }
 
-// latest returns the records that the last plan changed, by URL.
-func (s *shelf) latest(ctx context.Context, of state) (map[string]record, error) {
-	m, err := s.manifest(ctx, of.Manifest)
-	records := make(map[string]record)
-	for folder, files := range m {
-		for name, r := range files {
-			if r.At.Equal(of.At) {
-				records[folder+"/"+name] = r
-			}
+// start returns the page's key in its manifest.
+func (p page) start(folder string) string { return folder + "/" + p.From }
+
+func summarize(records map[string]record) page {
+	var sum checksum
+	p := page{Files: len(records)}
+	for name, r := range records {
+		sum.add(name, r.Version)
+		if p.Rows += r.Shown.Rows; r.inErrorBucket() {
+			p.Errors++
 		}
 	}
-	return records, err
+	p.Digest = sum.String()
+	return p
 }
 
-// update writes a manifest with these records, by URL, and returns the state that has them.
-func (s *shelf) update(ctx context.Context, old state, changes map[string]record, at time.Time) (state, error) {
-	next := state{Folders: make(map[string]summary), Manifest: rand.Text(), At: at}
-	maps.Copy(next.Folders, old.Folders)
-	m := manifest{}
-	for url, r := range changes {
-		folder, name := split(url)
-		if m[folder] == nil {
-			records, err := s.folder(ctx, old, folder)
-			if err != nil {
-				return next, err
-			}
-			m[folder] = make(map[string]record, len(records))
-			maps.Copy(m[folder], records)
-		}
-		m[folder][name] = r
+func (m manifest) files() (n int) {
+	for _, records := range m {
+		n += len(records)
 	}
-	for folder, records := range m {
-		next.Folders[folder] = summarize(next.Manifest, records)
-	}
-	s.read[next.Manifest] = m
-	if !s.stores {
-		return next, nil
-	}
-	return next, s.ledger.PutNote(ctx, "manifests/"+next.Manifest, m, "")
-}
-
-func summarize(manifestID string, records map[string]record) summary {
-	sum := summary{Manifest: manifestID}
-	sum.Digest = digest(func(add func(name, version string)) {
-		for _, name := range slices.Sorted(maps.Keys(records)) {
-			r := records[name]
-			add(name, r.Version)
-			sum.Rows += r.Shown.Rows
-			if r.inErrorBucket() {
-				sum.Errors++
-			}
-		}
-	})
-	return sum
-}
-
-// prune deletes the manifests it has met that a settled head no longer names, and no later one can.
-// Whoever still holds an older entry gets errStale, and would have lost its next entry anyway.
-func (s *shelf) prune(ctx context.Context, settled head) error {
-	if !s.stores || settled.Plan != nil || settled.Rejected != nil {
-		return nil
-	}
-	unused := maps.Clone(s.read)
-	for _, sum := range settled.Loaded.Folders {
-		delete(unused, sum.Manifest)
-	}
-	return bucket.Each(ctx, slices.Collect(maps.Keys(unused)), func(ctx context.Context, id string) error {
-		return s.ledger.DeleteNote(ctx, "manifests/"+id)
-	})
+	return n
 }

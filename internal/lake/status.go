@@ -48,7 +48,7 @@ func (r *run) addErrorFiles(ctx context.Context, status *pipeline.Status) error 
 func (r *run) unitAt(at place, outcome pipeline.Outcome, rows int64) pipeline.Unit {
 	u := pipeline.Unit{Name: at.name(), Outcome: outcome, Rows: rows}
 	if at.dated {
-		u.Time = period.Instant(at.from, r.cfg.Location)
+		u.Time = r.instant(at.from)
 	}
 	return u
 }
@@ -64,17 +64,18 @@ func (r *run) addLoadedHours(ctx context.Context, status *pipeline.Status) error
 	for i := len(units) - 1; i >= max(0, len(units)-days) && err == nil && len(mergeUnits(status.Units)) < statusUnits; i-- {
 		var h head
 		h, err = r.ledger.Head(ctx, units[i])
-		for url, sum := range h.Loaded.Folders {
-			folder, ours := r.source.Key(url)
-			if !ours {
+		for folder, pages := range h.Loaded.Folders {
+			if _, ours := r.source.Key(folder); !ours {
 				continue
 			}
-			u := r.unitAt(r.layout.place(folder), pipeline.Loaded, sum.Rows)
-			if sum.Errors > 0 {
-				u.Outcome = pipeline.Partial
-			}
-			if status.Units = append(status.Units, u); sum.Rows > 0 {
-				status.Newest = period.Later(status.Newest, cmp.Or(u.Time, h.Loaded.At))
+			for _, p := range pages {
+				u := r.unitAt(r.placeOf(folder), pipeline.Loaded, p.Rows)
+				if p.Errors > 0 {
+					u.Outcome = pipeline.Partial
+				}
+				if status.Units = append(status.Units, u); p.Rows > 0 {
+					status.Newest = period.Later(status.Newest, cmp.Or(u.Time, h.Loaded.At))
+				}
 			}
 		}
 	}
@@ -93,21 +94,34 @@ func (r *run) addBacklog(ctx context.Context, status *pipeline.Status) error {
 	var mu sync.Mutex
 	return bucket.Each(ctx, r.due(c, found, recent, math.MaxInt), func(ctx context.Context, t *task) error {
 		return untilFresh(func() error {
-			h, err := r.head(ctx, t.unit)
-			if err != nil {
-				return err
-			}
-			loads, err := r.newUnit(t).changed(ctx, h.Loaded)
+			backlog, waiting, err := r.newUnit(t).backlog(ctx)
 			mu.Lock()
 			defer mu.Unlock()
-			for _, l := range loads {
-				if !l.before.isOf(l.file) {
-					status.Backlog.Items++
-					status.Backlog.Bytes += l.Size
-					status.Units = append(status.Units, r.unitAt(*l.place, pipeline.Waiting, 0))
-				}
-			}
+			status.Backlog.Items += backlog.Items
+			status.Backlog.Bytes += backlog.Bytes
+			status.Units = append(status.Units, waiting...)
 			return err
 		})
 	})
+}
+
+// backlog sums up the files that have not loaded, and names their hours.
+func (u *unit) backlog(ctx context.Context) (backlog pipeline.Backlog, waiting []pipeline.Unit, err error) {
+	h, err := u.head(ctx, u.unit)
+	if err != nil {
+		return backlog, nil, err
+	}
+	for loads, err := range u.changed(ctx, h.Loaded) {
+		if err != nil {
+			return pipeline.Backlog{}, nil, err
+		}
+		for _, l := range loads {
+			if !l.before.isOf(l.file) {
+				backlog.Items, backlog.Bytes = backlog.Items+1, backlog.Bytes+l.Size
+				waiting = append(waiting, u.unitAt(*l.place, pipeline.Waiting, 0))
+			}
+		}
+		waiting = mergeUnits(waiting)
+	}
+	return backlog, waiting, nil
 }

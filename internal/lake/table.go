@@ -106,7 +106,5 @@ func (r *run) checkLineage(table *target.State) error {
 func (r *run) fingerprint() string {
 	columns, _ := json.Marshal(r.target.State().Schema.Columns)
 	overrides, _ := json.Marshal(r.cfg.Columns)
-	return digest(func(add func(name, version string)) {
-		add(string(columns), string(overrides)+strconv.FormatBool(r.cfg.Evolves()))
-	})
+	return digest(string(columns), string(overrides)+strconv.FormatBool(r.cfg.Evolves()))
 }

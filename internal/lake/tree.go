@@ -2,7 +2,6 @@ package lake
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -69,16 +68,13 @@ func (r *run) walk(ctx context.Context, b *bucket.Bucket, window span, found *tr
 	for level := []string{""}; len(level) > 0; {
 		var next []string
 		err := bucket.Each(ctx, level, func(ctx context.Context, folder string) error {
-			folders, objects, err := b.Dir(ctx, folder)
+			folders, hasFiles, err := r.contents(ctx, b, folder)
 			mu.Lock()
 			defer mu.Unlock()
-			if len(r.dataFiles(objects)) > 0 {
+			if hasFiles {
 				found.undated, found.any = append(found.undated, folder), true
 			}
 			for _, inner := range folders {
-				if hidden(inner) || r.own.has(r.source.URL(inner)) || inner == folder {
-					continue
-				}
 				at := r.layout.place(inner)
 				if at.span != (span{}) {
 					found.whole, found.any = false, true
@@ -101,6 +97,23 @@ func (r *run) walk(ctx context.Context, b *bucket.Bucket, window span, found *tr
 	return nil
 }
 
+// contents returns a folder's subfolders that may hold data, and whether it has data files itself.
+func (r *run) contents(ctx context.Context, b *bucket.Bucket, folder string) (folders []string, hasFiles bool, err error) {
+	err = b.ScanDir(ctx, folder, "", func(o bucket.Object) bool {
+		if inner, isFolder := strings.CutSuffix(o.Key, "/"); !isFolder {
+			hasFiles = r.loads(o) || hasFiles
+		} else if inner != folder && !r.passesOver(inner) {
+			folders = append(folders, inner)
+		}
+		return true
+	})
+	return folders, hasFiles, err
+}
+
+func (r *run) passesOver(folder string) bool {
+	return hidden(folder) || r.own.has(r.source.URL(folder))
+}
+
 // tasks returns a task for each day, oldest first.
 func (t tree) tasks(window span) []*task {
 	byUnit := make(map[string]*task)
@@ -121,56 +134,14 @@ func (t tree) undatedTask() []*task {
 	return []*task{{unit: undated, folders: t.undated, flat: true}}
 }
 
-// dataFiles keeps the objects that are to be loaded, and reports the data files outside the layout.
-func (r *run) dataFiles(objects []bucket.Object) []bucket.Object {
-	return slices.DeleteFunc(objects, func(o bucket.Object) bool {
-		if !r.takes(o) {
-			return true
-		}
-		stray := len(r.layout.levels) > 0 && r.layout.place(folderOf(o.Key)).stray
-		if stray {
-			r.report.stray(r.source.URL(o.Key), r.template)
-		}
-		return stray
-	})
-}
-
-// list returns the data files of a task in the source or the mirror, by the task's folders.
-func (r *run) list(ctx context.Context, b *bucket.Bucket, t *task) (map[string][]bucket.Object, error) {
-	if r.only != "" {
-		o, err := b.Stat(ctx, r.only)
-		if errors.Is(err, bucket.ErrNotFound) {
-			return nil, nil
-		}
-		return map[string][]bucket.Object{"": r.dataFiles([]bucket.Object{o})}, err
+// loads reports whether an object is to be loaded. It reports a data file that is outside the layout.
+func (r *run) loads(o bucket.Object) bool {
+	if !r.takes(o) {
+		return false
 	}
-	var mu sync.Mutex
-	listed := make(map[string][]bucket.Object)
-	return listed, bucket.Each(ctx, t.folders, func(ctx context.Context, folder string) error {
-		objects, err := r.listFolder(ctx, b, t, folder)
-		mu.Lock()
-		defer mu.Unlock()
-		listed[folder] = r.dataFiles(objects)
-		return err
-	})
-}
-
-func (r *run) listFolder(ctx context.Context, b *bucket.Bucket, t *task, folder string) ([]bucket.Object, error) {
-	if at := r.layout.place(folder); !t.flat && (t.window.covers(at.span) || at.to.Sub(at.from) < day) {
-		return b.List(ctx, folder)
+	stray := len(r.layout.levels) > 0 && r.layout.place(folderOf(o.Key)).stray
+	if stray {
+		r.report.stray(r.source.URL(o.Key), r.template)
 	}
-	folders, objects, err := b.Dir(ctx, folder)
-	if err != nil || t.flat {
-		return objects, err
-	}
-	for _, inner := range folders {
-		if inner != folder && !hidden(inner) && t.window.overlaps(r.layout.place(inner).span) {
-			more, err := r.listFolder(ctx, b, t, inner)
-			if err != nil {
-				return nil, err
-			}
-			objects = append(objects, more...)
-		}
-	}
-	return objects, nil
+	return !stray
 }

@@ -79,8 +79,7 @@ func (r *run) verify(ctx context.Context, a *audit) error {
 		}
 	}
 	for url := range inView {
-		key, _ := r.source.Key(url)
-		if at := r.layout.place(folderOf(key)); at.within(r.window) && r.only == "" && (!at.dated || window.overlaps(at.span)) {
+		if at := r.placeOf(folderOf(url)); at.within(r.window) && r.only == "" && (!at.dated || window.overlaps(at.span)) {
 			a.gone++
 		}
 	}
@@ -120,20 +119,29 @@ func (r *run) viewLoads(ctx context.Context, window span) (map[string][]shownLoa
 
 // verify compares the task's files with the view, and takes them out of inView.
 func (u *unit) verify(ctx context.Context, a *audit, inView map[string][]shownLoad) error {
-	files, err := u.files(ctx)
-	if err != nil {
-		return err
+	for listing := u.newLister(); !listing.ended(); {
+		files, err := listing.next(ctx)
+		if err != nil {
+			return err
+		}
+		for batch := range slices.Chunk(files, u.sizes.batch) {
+			if err := u.verifyBatch(ctx, a, inView, batch); err != nil {
+				return err
+			}
+		}
 	}
+	return nil
+}
+
+func (u *unit) verifyBatch(ctx context.Context, a *audit, inView map[string][]shownLoad, files []*file) error {
 	var loads []*load
-	err = untilFresh(func() error {
+	err := untilFresh(func() error {
 		h, err := u.head(ctx, u.unit)
 		loads = nil
 		for i := 0; i < len(files) && err == nil; i++ {
-			var records map[string]record
-			folder, name := split(files[i].url)
-			records, err = u.shelf.folder(ctx, h.Loaded, folder)
-			if _, known := records[name]; known || !u.knownOnly {
-				loads = append(loads, &load{file: &files[i], before: records[name]})
+			l := &load{file: files[i]}
+			if l.before, err = u.shelf.record(ctx, h.Loaded, l.url); l.before.Version != "" || !u.knownOnly {
+				loads = append(loads, l)
 			}
 		}
 		return err

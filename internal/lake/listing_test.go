@@ -1,0 +1,103 @@
+//go:build cgo
+
+package lake
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/bqferry/bqferry/internal/bucket/buckettest"
+	"github.com/bqferry/bqferry/internal/pipeline"
+)
+
+// With sizes this small, every folder takes many stretches, batches, pages and manifests.
+var tinySizes = sizes{round: waveLegs, batch: 5, page: 4, job: 1000}
+
+func TestAUnitLargerThanEachOfItsSizes(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		random := rand.New(rand.NewPCG(1, 2))
+		r.sizes = tinySizes
+		r.sizes.job = 30
+		shown, bad, uploads := map[string]string{}, map[string]bool{}, 0
+		for _, changes := range []int{110, 40, 5} {
+			changed := map[string]bool{}
+			for range changes {
+				folder := []string{"", "", fmt.Sprintf("p=%d/", random.IntN(2*waveLegs)), hour(0, ""), hour(3*day, ""), "dt=2026-03-10/"}[random.IntN(6)]
+				key, content := fmt.Sprint(folder, random.IntN(40), ".json"), ids(uploads)
+				if delete(bad, "invalid_json/"+key); random.IntN(10) == 0 {
+					bad["invalid_json/"+key], content = true, content+"bad\n"
+				}
+				r.put(key, content)
+				shown[key], changed[key], uploads = fmt.Sprint(uploads), true, uploads+1
+			}
+			for _, req := range []pipeline.Request{{DryRun: true}, {}} {
+				if got := r.ask(req, pipeline.Loaded); got.Written != int64(len(changed)) {
+					r.Errorf("%d files changed: %+v", len(changed), got)
+				}
+			}
+			r.wantIDs(strings.Join(slices.Sorted(maps.Values(shown)), " "))
+			r.wantErrors(slices.Sorted(maps.Keys(bad))...)
+		}
+		r.run(pipeline.Unchanged)
+		if got := r.ask(pipeline.Request{Force: true}, pipeline.Loaded); got.Written != int64(len(shown)) || got.Retired != got.Written {
+			r.Errorf("%d files were forced: %+v", len(shown), got)
+		}
+		r.wantVerified()
+
+		named := map[string]bool{}
+		run := &run{Lake: r.lake()}
+		if err := run.openTable(r.Context()); err != nil {
+			r.Fatal(err)
+		}
+		for _, unit := range must(run.ledger.Units(r.Context())) {
+			for _, pages := range must(run.head(r.Context(), unit)).Loaded.Folders {
+				for _, p := range pages {
+					named[p.Manifest] = true
+				}
+			}
+		}
+		if kept := strings.Count(fmt.Sprint(buckettest.Keys(r, r.own("ledger"))), "manifests"); kept != len(named) {
+			r.Errorf("%d manifests are kept, and %d are named", kept, len(named))
+		}
+	})
+}
+
+func TestALargeFolderIsOneJobAndThenCostsOnlyThePagesThatChange(t *testing.T) {
+	r := cloud(t)
+	r.sizes = tinySizes
+	for i := range 70 {
+		r.put(fmt.Sprintf("partition=%d/%02d.json", i%2, i), ids(i))
+	}
+	if r.run(pipeline.Loaded); r.heard.jobs.Load() != 1 {
+		t.Errorf("%d jobs", r.heard.jobs.Load())
+	}
+	var requests atomic.Int32
+	r.gcs.SetHook(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+		if strings.Contains(req.URL.String(), "manifests") && req.Method != http.MethodDelete {
+			requests.Add(1)
+		}
+		next.ServeHTTP(w, req)
+	})
+	if r.run(pipeline.Unchanged); requests.Load() != 0 {
+		t.Errorf("with nothing new, %d manifests were read", requests.Load())
+	}
+	r.put("partition=1/33.json", ids(100))
+	if r.run(pipeline.Loaded); requests.Load() != 2 {
+		t.Errorf("for one file, %d manifests were read or written", requests.Load())
+	}
+}
+
+func TestAnHourLeavesOutTheOtherHoursOfADayThatHasFilesItself(t *testing.T) {
+	r := local(t)
+	for i, key := range []string{"a.json", "hour=11/a.json", "hour=12/a.json"} {
+		r.put("dt=2026-03-10/"+key, ids(i))
+	}
+	r.ask(pipeline.Request{Period: pipeline.Period{From: today}}, pipeline.Loaded)
+	r.wantIDs("0 2")
+}
