@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"errors"
 	"os/exec"
 	"runtime"
@@ -11,6 +12,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/twmb/franz-go/pkg/kfake"
 
+	"github.com/bqferry/bqferry/internal/bqtest"
 	"github.com/bqferry/bqferry/internal/testenv"
 )
 
@@ -18,6 +20,20 @@ import (
 //
 //	bqferry CODE ARG...   runs the binary, which must exit with CODE
 //	produce FILE          sends each line to the topic orders of the broker at $KAFKA
+func TestTheWarehousesOwnLogHasTheChosenFormat(t *testing.T) {
+	t.Parallel()
+	s, kafka := onBigQuery(t), startKafka(t, kfake.SeedTopics(1, "t"))
+	kafka.produce("t", `{"id":1}`)
+	s.server.SetHook(func(_ context.Context, call bqtest.Call) error {
+		return map[string]error{"AppendRows": errors.New("down")}[call.Method]
+	})
+	p := s.start("load", "kafka://"+kafka.Addr+"/t", "raw.t")
+	eventually(t, "the warning", func() bool { return strings.Contains(p.stderr.String(), "waiting for BigQuery") })
+	if entries := jsonLines[map[string]any](t, p.kill().Stderr); entries[0]["severity"] != "WARNING" {
+		t.Error(entries)
+	}
+}
+
 func TestCLI(t *testing.T) {
 	path := binary(t)
 	testscript.Run(t, testscript.Params{

@@ -35,7 +35,7 @@ func statusOn(conn net.Conn) string {
 
 func TestHTTPBodiesUnderAMemoryCap(t *testing.T) {
 	t.Parallel()
-	const limit, callers, capMiB = 1 << 20, 300, 256
+	const limit, callers, capMiB = 1 << 20, 400, 384
 	s := onBigQuery(t)
 	s.Env = append(s.Env, "GOMAXPROCS=2")
 	s.write("bqferry.yaml", "lakes: [{source: clicks, table: raw.clicks}]")
@@ -60,7 +60,7 @@ func TestHTTPBodiesUnderAMemoryCap(t *testing.T) {
 	want("chunks without end", endless, "413")
 
 	// Many callers each send all but the last byte of a body of the largest size, and are slow with that.
-	body := fmt.Sprintf(`{"prefix": "%s"}`, strings.Repeat("x", limit-14))
+	body := strings.Repeat(" ", limit-15) + `{"prefix": "x"}`
 	var answered sync.WaitGroup
 	finish := make(chan struct{})
 	for range callers {

@@ -134,6 +134,7 @@ func (a *app) action(do func(ctx context.Context, args []string) error) func(*co
 		} else {
 			a.log = console.TextLogger(stderr, a.stderr, level)
 		}
+		slog.SetDefault(a.log) // for the warehouse, and libraries that use the package log
 		a.out = console.NewPrinter(stdout, a.stdout)
 		if a.report = report.Text(a.out); a.json {
 			a.report = report.JSON(a.out)

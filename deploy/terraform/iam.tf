@@ -20,7 +20,7 @@ locals {
     [for key, _ in var.systems : { system = key, role = "roles/bigquery.jobUser" }],
     [
       for key, each in local.pipelines : { system = key, role = "roles/managedkafka.client" }
-      if anytrue([for stream in each.streams : can(stream.auth.google)])
+      if anytrue([for stream in each.streams : can(stream.auth.google) || can(stream.registry.auth.google)])
     ],
   )
   datasets = flatten([for key, system in var.systems : [for id in system.datasets : { system = key, id = id }]])

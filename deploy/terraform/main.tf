@@ -38,12 +38,17 @@ locals {
   # A table whose partition is late must be looked at again that day, and the scheduler does not
   # know of that. So by default it asks each hour from bqferry's usual three o'clock.
   default_schedules = { lakes = "*/15 * * * *", tables = "0 3-23 * * *" }
+  # Cloud Scheduler takes only five fields.
+  schedule_words = {
+    "@hourly"  = "0 * * * *", "@daily" = "0 0 * * *", "@midnight" = "0 0 * * *", "@weekly" = "0 0 * * 0"
+    "@monthly" = "0 0 1 * *", "@yearly" = "0 0 1 1 *", "@annually" = "0 0 1 1 *"
+  }
   sources = flatten([
     for key, each in local.pipelines : [
       for section, schedule in local.default_schedules : [
         for pipeline in each[section] : {
           system   = key
-          schedule = try(coalesce(pipeline.schedule), schedule)
+          schedule = try(local.schedule_words[pipeline.schedule], coalesce(pipeline.schedule), schedule)
           timezone = coalesce(pipeline.timezone, "UTC")
           url      = try(regex("^(?P<scheme>s3[an]?|gs)://(?P<bucket>[^/?$]+)/*(?P<path>[^?$]*?)/*(?:\\?.*)?$", pipeline.source), null)
         }

@@ -30,6 +30,13 @@ resource "google_secret_manager_secret_version" "config" {
       error_message = "Each source of ${each.key} must be an s3:// or gs:// URL with no variable in its bucket or path."
     }
     precondition {
+      condition = alltrue([
+        for source in local.sources : can(regex("^([^\\s$]+\\s+){4}[^\\s$]+$", source.schedule)) && !strcontains(source.timezone, "$")
+        if source.system == each.key
+      ])
+      error_message = "Each schedule of ${each.key} goes to Cloud Scheduler, so write it as five cron fields and not with @every. Neither it nor a timezone may hold a variable."
+    }
+    precondition {
       condition = !can(local.decoded[each.key].defaults) || alltrue([
         for lake in local.pipelines[each.key].lakes : can(lake.mirror) && can(lake.errors)
       ])

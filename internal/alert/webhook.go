@@ -34,6 +34,7 @@ func (w *Webhook) Cleared(ctx context.Context, pipeline, name string) error {
 // Address returns the URL, if it is one. Its errors never quote it.
 func (w *Webhook) Address(ctx context.Context) (string, error) {
 	address, err := w.URL(ctx)
+	address = strings.TrimSpace(address)
 	if u, malformed := url.Parse(address); err == nil && (malformed != nil || u.Scheme != "https" && u.Scheme != "http") {
 		err = errors.New("the webhook is not a URL that starts with https://")
 	}

@@ -221,6 +221,9 @@ func (a *appending) exchange(ctx context.Context) (*storagepb.AppendRowsResponse
 	if err != nil || response.GetError() != nil {
 		a.request.batch.Buf = slices.Clone(a.request.batch.Buf) // the caller will write to it, and gRPC may still be reading
 	}
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) { // gRPC knows only that the call was cancelled
+		err = status.Error(codes.DeadlineExceeded, "no answer came")
+	}
 	switch status.Code(cmp.Or(err, status.ErrorProto(response.GetError()))) {
 	case codes.OK, codes.InvalidArgument, codes.AlreadyExists, codes.PermissionDenied:
 	case codes.ResourceExhausted:

@@ -6,13 +6,12 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
-	"slices"
 	"strings"
 
 	bq "google.golang.org/api/bigquery/v2"
 )
 
-// A dataset's metadata is replaced, never changed, so it can be sent with no lock held.
+// A dataset's metadata never changes, so it can be sent with no lock held.
 type dataset = bq.Dataset
 
 var (
@@ -42,18 +41,14 @@ func (s *Server) createDataset(id datasetID, meta *dataset) (*dataset, error) {
 	}
 	meta.Location = cmp.Or(meta.Location, "US")
 	meta.CreationTime = s.now().UnixMilli()
-	return meta, s.storeDataset(id, meta)
-}
-
-func (s *Server) storeDataset(id datasetID, meta *dataset) error {
 	if err := cmp.Or(s.checkPolicy(meta.Location), checkLabels(meta.Labels), checkKey(meta.DefaultEncryptionConfiguration, meta.Location)); err != nil {
-		return err
+		return nil, err
 	}
 	meta.Kind, meta.Id, meta.Etag = "bigquery#dataset", id.String(), s.newETag()
 	meta.DatasetReference = &bq.DatasetReference{ProjectId: id.project, DatasetId: id.dataset}
-	meta.LastModifiedTime = s.now().UnixMilli()
+	meta.LastModifiedTime = meta.CreationTime
 	s.datasets[id] = meta
-	return nil
+	return meta, nil
 }
 
 func (s *Server) findDataset(id datasetID) (*dataset, error) {
@@ -64,53 +59,6 @@ func (s *Server) findDataset(id datasetID) (*dataset, error) {
 }
 
 func (s *Server) getDataset(r request) (any, error) { return s.findDataset(r.datasetID()) }
-
-func (s *Server) changeDataset(r request) (any, error) {
-	old, err := s.findDataset(r.datasetID())
-	if err != nil {
-		return nil, err
-	}
-	if err := r.checkETag(old.Etag); err != nil {
-		return nil, err
-	}
-	meta, err := changed(r, old)
-	if err != nil {
-		return nil, err
-	}
-	if meta.Location != "" && !strings.EqualFold(meta.Location, old.Location) {
-		return nil, invalid("Cannot change the location of dataset %s", old.Id)
-	}
-	meta.Location, meta.CreationTime = old.Location, old.CreationTime
-	return meta, s.storeDataset(r.datasetID(), meta)
-}
-
-func (s *Server) deleteDataset(r request) (any, error) {
-	id := r.datasetID()
-	if _, err := s.findDataset(id); err != nil {
-		return nil, err
-	}
-	tables := s.tablesIn(id)
-	if len(tables) > 0 && r.param("deleteContents") != "true" {
-		return nil, apiError(http.StatusBadRequest, "resourceInUse", "Dataset %s is still in use", id)
-	}
-	for _, t := range tables {
-		delete(s.tables, t.id)
-	}
-	delete(s.datasets, id)
-	return nil, nil
-}
-
-func (s *Server) listDatasets(r request) (any, error) {
-	var all []*bq.DatasetListDatasets
-	for id, d := range s.datasets {
-		if id.project == r.PathValue("project") {
-			all = append(all, &bq.DatasetListDatasets{Id: d.Id, DatasetReference: d.DatasetReference, Labels: d.Labels, Location: d.Location})
-		}
-	}
-	slices.SortFunc(all, func(a, b *bq.DatasetListDatasets) int { return cmp.Compare(a.Id, b.Id) })
-	items, token := listPage(r, all)
-	return &bq.DatasetList{Datasets: items, NextPageToken: token}, nil
-}
 
 func (s *Server) newETag() string {
 	return base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "etag%012d", s.next()))

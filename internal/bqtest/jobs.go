@@ -288,19 +288,6 @@ func (s *Server) cancelJob(r request) (any, error) {
 	return &bq.JobCancelResponse{Job: j.meta}, nil
 }
 
-// deleteJob forgets a finished job, and with it that its id was ever used.
-func (s *Server) deleteJob(r request) (any, error) {
-	j, err := s.findJob(r)
-	if err != nil {
-		return nil, err
-	}
-	if j.meta.Status.State != "DONE" {
-		return nil, invalid("Job %s is still running", j.id)
-	}
-	delete(s.jobs, j.id)
-	return nil, nil
-}
-
 // dataError makes a job's error of a fault in its data, unless it is an API error already.
 func dataError(err error) error {
 	if _, ok := errors.AsType[*googleapi.Error](err); ok || err == nil {

@@ -26,8 +26,8 @@ type Options struct {
 	SchemaDelay time.Duration
 	// RateWindow is the time in which a table takes 5 updates, or 50 if it is partitioned; default 200 ms.
 	RateWindow time.Duration
-	// BufferTime is how long streamed rows stay in the streaming buffer, where numRows, tabledata.list and copy jobs
-	// miss them and _PARTITIONTIME is NULL; default 90 minutes.
+	// BufferTime is how long streamed rows stay in the streaming buffer, where numRows and copy jobs miss them and
+	// _PARTITIONTIME is NULL; default 90 minutes.
 	BufferTime time.Duration
 	// StreamLifetime is how long a stream lives without traffic; default 7 days if buffered, else 3.
 	StreamLifetime time.Duration

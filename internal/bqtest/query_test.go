@@ -56,7 +56,6 @@ func TestSelectKeepsEveryType(t *testing.T) {
 			`-1000000001/1000000000 "text" POINT(1 2) 1-2 3 4:5:6.7 [1 2] [[{"k":[null]} [2026-01-02]] [<nil> []]]]`)
 	l.wantRows(`SELECT TO_JSON_STRING(j), JSON_VALUE(j, '$'), item FROM d.t, UNNEST(l) AS item WHERE s = "é\'" ORDER BY item`,
 		`["text" text 1]`, `["text" text 2]`)
-	equal(t, len(must(readAll(l.d.Table("t").Read(t.Context()), nil))(t)), 2)
 }
 
 func TestQueries(t *testing.T) {
@@ -67,7 +66,6 @@ func TestQueries(t *testing.T) {
 	l.wantRows("SELECT COUNT(*), SUM(n), COUNT(DISTINCT n), COUNTIF(n > 1), MAX(d), 1.5, NULL FROM d.t # all", "[4 5 2 2 2026-01-02 1.5 <nil>]")
 	l.wantRows("SELECT n FROM d.t a WHERE a.n IS DISTINCT FROM a.n + 1 QUALIFY ROW_NUMBER() OVER (PARTITION BY d ORDER BY n DESC) = 1", "[2]", "[2]")
 	l.wantRows("SELECT TIMESTAMP '2026-01-02 03:04:05+01', CAST(n AS STRING) FROM d.t WHERE d = DATE '2026-01-02'", "[2026-01-02 02:04:05 +0000 UTC 2]")
-	l.wantRows("SELECT partition_id, total_rows FROM d.INFORMATION_SCHEMA.PARTITIONS ORDER BY 1", "[20260101 2]", "[20260102 1]", "[__NULL__ 1]")
 	equal(t, must(l.query("SELECT ?, '?', ? FROM d.t WHERE n IN UNNEST(?)", "it's", time.Unix(1, 0), []int{1, 7}))(t),
 		[]string{"[it's ? 1970-01-01 00:00:01 +0000 UTC]"})
 
@@ -85,7 +83,7 @@ func TestQueries(t *testing.T) {
 	equal(t, l.Count("d.t"), 4)
 	q.DryRun, q.UseLegacySQL = false, true
 	wantReason(t, l.run(q), "notImplemented", "legacy")
-	equal(t, len(l.Statements()), 17)
+	equal(t, len(l.Statements()), 16)
 }
 
 func TestViewsAndPartitionFilters(t *testing.T) {

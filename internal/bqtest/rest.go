@@ -37,23 +37,16 @@ func (s *Server) routes() http.Handler {
 		})
 	}
 	route("POST", "datasets", "datasets.insert", s.locked(s.insertDataset))
-	route("GET", "datasets", "datasets.list", s.locked(s.listDatasets))
 	route("GET", "datasets/{dataset}", "datasets.get", s.locked(s.getDataset))
-	route("PATCH", "datasets/{dataset}", "datasets.patch", s.locked(s.changeDataset))
-	route("PUT", "datasets/{dataset}", "datasets.update", s.locked(s.changeDataset))
-	route("DELETE", "datasets/{dataset}", "datasets.delete", s.locked(s.deleteDataset))
 	route("POST", "datasets/{dataset}/tables", "tables.insert", s.locked(s.insertTable))
 	route("GET", "datasets/{dataset}/tables", "tables.list", s.locked(s.listTables))
 	route("GET", "datasets/{dataset}/tables/{table}", "tables.get", s.locked(s.getTable))
 	route("PATCH", "datasets/{dataset}/tables/{table}", "tables.patch", s.locked(s.changeTable))
-	route("PUT", "datasets/{dataset}/tables/{table}", "tables.update", s.locked(s.changeTable))
 	route("DELETE", "datasets/{dataset}/tables/{table}", "tables.delete", s.locked(s.deleteTable))
-	route("GET", "datasets/{dataset}/tables/{table}/data", "tabledata.list", s.locked(s.listRows))
 	route("POST", "datasets/{dataset}/tables/{table}", "tables.testIamPermissions", s.locked(s.testPermissions))
 	route("POST", "jobs", "jobs.insert", s.insertJob)
 	route("GET", "jobs/{job}", "jobs.get", s.getJob)
 	route("POST", "jobs/{job}/cancel", "jobs.cancel", s.locked(s.cancelJob))
-	route("DELETE", "jobs/{job}/delete", "jobs.delete", s.locked(s.deleteJob))
 	route("POST", "queries", "jobs.query", s.query)
 	route("GET", "queries/{job}", "jobs.getQueryResults", s.getQueryResults)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
@@ -137,12 +130,9 @@ func (r request) checkETag(current string) error {
 	return nil
 }
 
-// changed returns what a PUT or a PATCH makes of a resource.
+// changed returns what a PATCH makes of a resource.
 func changed[T any](r request, old *T) (*T, error) {
 	next := new(T)
-	if r.Method == http.MethodPut {
-		return next, r.decode(next)
-	}
 	var patch map[string]any
 	if err := r.decode(&patch); err != nil {
 		return nil, err
@@ -194,11 +184,6 @@ func page[T any](items []T, token string, size int) ([]T, string) {
 		return items, ""
 	}
 	return items[:size], strconv.Itoa(start + size)
-}
-
-// listPage pages a listing by the request's parameters.
-func listPage[T any](r request, items []T) ([]T, string) {
-	return page(items, r.param("pageToken"), cmp.Or(r.intParam("maxResults"), 50))
 }
 
 func writeJSON(w http.ResponseWriter, code int, v any) {

@@ -95,25 +95,3 @@ func (c cellFormat) text(f *field, value any) string {
 	}
 	return fmt.Sprint(value)
 }
-
-// listRows is tabledata.list, which misses the streaming buffer.
-func (s *Server) listRows(r request) (any, error) {
-	id, partition := r.tableID().undecorated()
-	t, err := s.findTable(id)
-	if err != nil {
-		return nil, err
-	}
-	if t.meta.View != nil {
-		return nil, invalid("Cannot list a table of type VIEW.")
-	}
-	stored, err := s.settledRows(t, partition)
-	if err != nil {
-		return nil, err
-	}
-	res := &result{fields: t.meta.Schema.Fields}
-	for _, row := range stored {
-		res.rows = append(res.rows, row.values)
-	}
-	rows, token := s.resultPage(r, res)
-	return &bq.TableDataList{Rows: rows, PageToken: token, TotalRows: int64(len(stored))}, nil
-}

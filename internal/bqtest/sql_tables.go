@@ -2,10 +2,8 @@ package bqtest
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	bq "google.golang.org/api/bigquery/v2"
 )
@@ -51,33 +49,19 @@ func (s *Server) firstDataset(project string, config *bq.JobConfigurationQuery) 
 	tr := s.newTranslator(jobID{project: project}, config)
 	for i := range ts {
 		if path, _ := tr.tableAt(ts, i); path != nil {
-			path, _ = cutInformationSchema(path)
 			return tr.identify(path).datasetID
 		}
 	}
 	return datasetID{}
 }
 
-// cutInformationSchema makes DATASET.INFORMATION_SCHEMA.PARTITIONS the name of a table in that dataset.
-func cutInformationSchema(path []string) ([]string, bool) {
-	n := len(path) - 2
-	if n < 1 || path[n] != "INFORMATION_SCHEMA" || path[n+1] != "PARTITIONS" {
-		return path, false
-	}
-	return append(slices.Clone(path[:n]), "INFORMATION_SCHEMA.PARTITIONS"), true
-}
-
 func (tr *translator) resolve(path []string) (*table, error) {
 	if len(path) == 0 {
 		return nil, invalidQuery("Syntax error: Expected a table name")
 	}
-	path, isListing := cutInformationSchema(path)
 	id := tr.identify(path)
 	if _, err := tr.s.datasetIn(id.datasetID, tr.job.location); err != nil {
 		return nil, err
-	}
-	if isListing {
-		return tr.s.partitionListing(id), nil
 	}
 	return tr.s.findTable(id)
 }
@@ -166,34 +150,4 @@ func (ts tokens) prunes(meta *bq.Table) bool {
 		found = found || isColumn && isPartition
 	}
 	return found
-}
-
-// partitionListing builds a dataset's INFORMATION_SCHEMA.PARTITIONS.
-func (s *Server) partitionListing(id tableID) *table {
-	listing := &table{id: id, meta: &bq.Table{Schema: &bq.TableSchema{Fields: []*field{
-		{Name: "table_catalog", Type: typeString}, {Name: "table_schema", Type: typeString},
-		{Name: "table_name", Type: typeString}, {Name: "partition_id", Type: typeString},
-		{Name: "total_rows", Type: typeInt}, {Name: "last_modified_time", Type: typeTimestamp},
-	}}}}
-	now := s.now()
-	for _, t := range s.tablesIn(id.datasetID) {
-		counts := map[string]int64{}
-		for _, r := range t.live(now) {
-			if r.buffered(now) && partitioned(t.meta) {
-				r.partition = "__STREAMING_UNPARTITIONED__"
-			}
-			counts[r.partition]++
-		}
-		for _, partition := range slices.Sorted(maps.Keys(counts)) {
-			row := Row{
-				"table_catalog": id.project, "table_schema": id.dataset, "table_name": t.id.table,
-				"total_rows": counts[partition], "last_modified_time": time.UnixMilli(int64(t.meta.LastModifiedTime)).UTC(),
-			}
-			if partition != "" {
-				row["partition_id"] = partition
-			}
-			listing.rows = append(listing.rows, storedRow{values: row})
-		}
-	}
-	return listing
 }

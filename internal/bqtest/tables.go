@@ -279,7 +279,7 @@ func (s *Server) listTables(r request) (any, error) {
 		return nil, err
 	}
 	all := s.tablesIn(r.datasetID())
-	tables, token := listPage(r, all)
+	tables, token := page(all, r.param("pageToken"), cmp.Or(r.intParam("maxResults"), 50))
 	list := &bq.TableList{NextPageToken: token, TotalItems: int64(len(all))}
 	for _, t := range tables {
 		item := &bq.TableListTables{}

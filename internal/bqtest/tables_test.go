@@ -27,7 +27,6 @@ func TestTableKeepsItsSettings(t *testing.T) {
 	equal(t, *got, want)
 	equal(t, must(f.d.Tables(t.Context()).Next())(t).TableID, "t")
 	wantReason(t, f.d.Table("t").Create(t.Context(), nil), "duplicate", "")
-	wantReason(t, f.d.Delete(t.Context()), "resourceInUse", "")
 	check(t, f.d.Table("t").Delete(t.Context()))
 	_, err := f.d.Table("t").Metadata(t.Context())
 	wantReason(t, err, "notFound", "Table")

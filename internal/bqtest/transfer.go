@@ -155,16 +155,6 @@ func transferPage[T any](items []T, token string, size int32) ([]T, string) {
 	return page(items, token, min(cmp.Or(int(max(size, 0)), 1000), 1000))
 }
 
-func (w *transferService) GetTransferConfig(ctx context.Context, req *dts.GetTransferConfigRequest) (*dts.TransferConfig, error) {
-	return unary(ctx, w.s, Call{Method: "GetTransferConfig"}, func() (*dts.TransferConfig, error) {
-		t, err := w.s.findTransfer(req.GetName())
-		if err != nil {
-			return nil, err
-		}
-		return t.config, nil
-	})
-}
-
 func (w *transferService) ListTransferConfigs(ctx context.Context, req *dts.ListTransferConfigsRequest) (*dts.ListTransferConfigsResponse, error) {
 	return unary(ctx, w.s, Call{Method: "ListTransferConfigs"}, func() (*dts.ListTransferConfigsResponse, error) {
 		all := w.s.transferConfigs(parseTransferName(req.GetParent()).parent + "/")

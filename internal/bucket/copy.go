@@ -1,10 +1,10 @@
 package bucket
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/bqferry/bqferry/internal/guard"
@@ -50,18 +50,7 @@ func Copy(ctx context.Context, dst *Bucket, key string, src *Bucket, from Object
 
 // Each calls do for every item, Parallel at a time, and stops at the first error.
 func Each[T any](ctx context.Context, items []T, do func(context.Context, T) error) error {
-	group, running := errgroup.WithContext(ctx)
-	group.SetLimit(Parallel)
-	for _, item := range items {
-		if running.Err() != nil {
-			break
-		}
-		group.Go(guard.Func(func() error { return do(running, item) }))
-	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	return ctx.Err()
+	return cmp.Or(guard.Each(ctx, Parallel, items, do), ctx.Err())
 }
 
 // Clear deletes every object below a folder.

@@ -15,7 +15,6 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/bqferry/bqferry/internal/bucket"
-	"github.com/bqferry/bqferry/internal/login"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/secret"
 	"github.com/bqferry/bqferry/internal/server"
@@ -149,9 +148,9 @@ func (c *Config) resolve(overrides Overrides) error {
 		return pipeline.BadKey("max_jobs", "must be at least 1")
 	}
 	if err := c.Server.Resolve(c.dir); err != nil {
-		return login.Under("server", err)
+		return pipeline.Under("server", err)
 	}
-	return login.Under("alerts.webhook", c.Alerts.Webhook.Resolve(c.dir))
+	return pipeline.Under("alerts.webhook", c.Alerts.Webhook.Resolve(c.dir))
 }
 
 func resolveWarehouse(value, dir string) (string, error) {

@@ -101,5 +101,10 @@ func readerMessage(message string) string {
 			short += ": " + lines[i]
 		}
 	}
+	if strings.Contains(short, "Error when sniffing") {
+		short += " Its lines differ in their number of fields, their quoting or their line ends"
+	} else if strings.Contains(message, "Invalid unicode (byte sequence mismatch)") {
+		short += ": it is not UTF-8"
+	}
 	return warehouse.WithoutValues(keyValues.ReplaceAllString(short, "$1"))
 }

@@ -106,6 +106,12 @@ func (r *run) readCSV(ctx context.Context, f *file) error {
 	}
 	text := strings.TrimPrefix(string(start), "\ufeff")
 	first, _, _ := strings.Cut(text, "\n")
+	switch {
+	case strings.HasPrefix(text, "\xff\xfe"), strings.HasPrefix(text, "\xfe\xff"):
+		return fmt.Errorf("%s is UTF-16; save it as UTF-8", url)
+	case strings.Contains(strings.TrimRight(first, "\r"), "\r") && !strings.Contains(text, "\n"):
+		return fmt.Errorf("%s has lines that end in CR alone; save it with LF or CRLF", url)
+	}
 	f.csv.Delimiter, f.csv.Null = cmp.Or(r.CSV.Delimiter, delimiterOf(first)), r.CSV.Null
 	if f.csv.Delimiter == hiveDelimiter {
 		f.csv.Null = cmp.Or(f.csv.Null, `\N`)
@@ -136,14 +142,22 @@ var columnWord = regexp.MustCompile(`^[\pL_][\pL\pM\pN_ -]*$`)
 func (r *run) nameFields(f *file, fields []string) error {
 	known := r.knownColumns()
 	named := 0
-	for _, field := range fields {
-		if row.Index(known, field) >= 0 {
+	for i, field := range fields {
+		if row.Index(known, field) < 0 {
+			fields[i] = strings.TrimSpace(field)
+		}
+		if row.Index(known, fields[i]) >= 0 {
 			named++
 		}
 	}
-	f.csv.Header = 2*named > len(fields) || len(known) == 0 && !slices.ContainsFunc(fields, func(field string) bool { return !columnWord.MatchString(field) })
+	odd := slices.IndexFunc(fields, func(field string) bool { return !columnWord.MatchString(field) })
+	f.csv.Header = 2*named > len(fields) || len(known) == 0 && odd < 0
 	if r.CSV.Header != nil {
 		f.csv.Header = *r.CSV.Header
+	}
+	if !f.csv.Header && len(known) == 0 && r.CSV.Header == nil {
+		return fmt.Errorf("its first line is not a header, since field %d of %d is empty or not a name. Remove any title above the header or "+
+			"separator after it, or set `csv: {header: true}`; a file with no header needs `schema:`", odd+1, len(fields))
 	}
 	if !f.csv.Header {
 		if len(known) != len(fields) {

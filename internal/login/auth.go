@@ -6,7 +6,6 @@ package login
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -49,28 +48,17 @@ func (a *Auth) resolve(dir string, plaintext bool, allowed ...string) error {
 	}
 	for name, m := range set {
 		if len(set) == 1 && slices.Contains(allowed, name) {
-			return Under("auth."+name, m.resolve(dir))
+			return pipeline.Under("auth."+name, m.resolve(dir))
 		}
 	}
 	return pipeline.BadKey("auth", "takes exactly one of %s; one with no settings is written as in `google: {}`", strings.Join(allowed, ", "))
-}
-
-// Under returns err as the error of a key within parent, or of parent itself. It keeps nil.
-func Under(parent string, err error) error {
-	if err == nil {
-		return nil
-	}
-	if inner, ok := errors.AsType[*pipeline.KeyError](err); ok {
-		return &pipeline.KeyError{Key: parent + "." + inner.Key, Err: inner.Err}
-	}
-	return &pipeline.KeyError{Key: parent, Err: err}
 }
 
 func required(key string, s *secret.Secret, dir string) error {
 	if s.IsZero() {
 		return pipeline.BadKey(key, "is required")
 	}
-	return Under(key, s.Resolve(dir))
+	return pipeline.Under(key, s.Resolve(dir))
 }
 
 // Password is a user's name and password.

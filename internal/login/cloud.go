@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -18,6 +17,8 @@ import (
 	"github.com/aws/aws-msk-iam-sasl-signer-go/signer"
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/google"
+
+	"github.com/bqferry/bqferry/internal/pipeline"
 )
 
 // Google is a login with Application Default Credentials.
@@ -128,7 +129,7 @@ type MSK struct {
 
 func (m *MSK) resolve(string) error {
 	if m.RoleARN != "" && !strings.HasPrefix(m.RoleARN, "arn:") {
-		return Under("role_arn", errors.New("must be an ARN, as in arn:aws:iam::123456789012:role/loader"))
+		return pipeline.BadKey("role_arn", "must be an ARN, as in arn:aws:iam::123456789012:role/loader")
 	}
 	return nil
 }

@@ -6,6 +6,8 @@ import (
 	"net/url"
 
 	"golang.org/x/oauth2"
+
+	"github.com/bqferry/bqferry/internal/pipeline"
 )
 
 // HTTP is a registry's `url`, `auth` and `tls` keys.
@@ -20,10 +22,10 @@ type HTTP struct {
 // Resolve validates the keys without the network. Files are relative to dir.
 func (h *HTTP) Resolve(dir string) (err error) {
 	if h.base, err = parseURL(h.URL, h.TLS.off() || h.Auth == nil && h.TLS == nil); err != nil {
-		return Under("url", err)
+		return pipeline.Under("url", err)
 	}
 	if err := h.TLS.resolve(dir); err != nil || h.Auth == nil {
-		return Under("tls", err)
+		return pipeline.Under("tls", err)
 	}
 	return h.Auth.resolve(dir, h.TLS.off(), "basic", "oauth", "google")
 }

@@ -83,6 +83,16 @@ func TestHTTPRedirectGetsNoLogin(t *testing.T) {
 	wantOK(t, getter(t, first.URL, &Auth{Basic: password(right)}, server.trust())())
 }
 
+func TestPEMAsItIsPasted(t *testing.T) {
+	id := newIdentity()
+	for _, lineEnd := range []string{"\r\n", "\r", " \n", "\n    ", `\n`} {
+		text := secret.New("  " + strings.ReplaceAll(id.cert+id.key, "\n", lineEnd))
+		if err := (&TLS{CA: text, Cert: text}).resolve(""); err != nil {
+			t.Errorf("with %q: %v", lineEnd, err)
+		}
+	}
+}
+
 func TestConfigErrors(t *testing.T) {
 	dir, id := t.TempDir(), newIdentity()
 	file := func(name, text string) secret.Secret {

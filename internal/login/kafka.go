@@ -19,6 +19,8 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/oauth"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/bqferry/bqferry/internal/pipeline"
 )
 
 // Kafka is a stream's `auth` and `tls` keys, to be embedded inline. Either turns TLS on, unless
@@ -31,7 +33,7 @@ type Kafka struct {
 // Resolve validates the keys without the network. Files are relative to dir.
 func (k *Kafka) Resolve(dir string) error {
 	if err := k.TLS.resolve(dir); err != nil || k.Auth == nil {
-		return Under("tls", err)
+		return pipeline.Under("tls", err)
 	}
 	return k.Auth.resolve(dir, k.TLS.off(), "plain", "scram", "oauth", "google", "aws_msk")
 }

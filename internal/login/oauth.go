@@ -15,6 +15,7 @@ import (
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/clientcredentials"
 
+	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/secret"
 )
 
@@ -40,7 +41,7 @@ type OAuth struct {
 
 func (o *OAuth) resolve(dir string) error {
 	if _, err := parseURL(o.TokenURL, o.plaintext); err != nil {
-		return Under("token_url", err)
+		return pipeline.Under("token_url", err)
 	}
 	if err := required("client_id", &o.ClientID, dir); err != nil {
 		return err
@@ -100,7 +101,7 @@ func (o *OAuth) fetch(ctx context.Context, trust *TLS) (*oauth2.Token, error) {
 	}
 	roots, err := trust.roots(ctx, system)
 	if err != nil {
-		return nil, Under("tls", err)
+		return nil, pipeline.Under("tls", err)
 	}
 	client := &http.Client{
 		Transport: &http.Transport{

@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"net"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -52,7 +53,7 @@ func (t *TLS) resolve(dir string) error {
 	}
 	for i, s := range []*secret.Secret{&t.CA, &t.Cert, &t.Key} {
 		if err := s.ResolvePEM(dir); err != nil {
-			return Under([]string{"ca", "cert", "key"}[i], err)
+			return pipeline.Under([]string{"ca", "cert", "key"}[i], err)
 		}
 	}
 	if !t.CA.Remote() {
@@ -76,12 +77,12 @@ func (t *TLS) config(ctx context.Context) (*tls.Config, error) {
 	config.ServerName = t.ServerName
 	var err error
 	if config.RootCAs, err = t.roots(ctx, x509.NewCertPool()); err != nil || t.Cert.IsZero() {
-		return config, Under("tls", err)
+		return config, pipeline.Under("tls", err)
 	}
 	certificate, err := t.certificate(ctx)
 	// A certificate in config.Certificates is withheld from a server that does not list its issuer.
 	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &certificate, nil }
-	return config, Under("tls", err)
+	return config, pipeline.Under("tls", err)
 }
 
 // roots adds the CA to pool. With no CA it returns nil, which stands for the system's roots.
@@ -109,7 +110,7 @@ func (t *TLS) certificate(ctx context.Context) (tls.Certificate, error) {
 		return tls.Certificate{}, pipeline.BadKey("key", "is encrypted; decrypt it with `openssl pkey -in KEY -out key.pem`")
 	}
 	pair, err := tls.X509KeyPair(cert, key)
-	return pair, Under("cert", err)
+	return pair, pipeline.Under("cert", err)
 }
 
 const fromPKCS12 = "`openssl pkcs12 -in store.p12 -nodes -out store.pem`"
@@ -118,7 +119,7 @@ func readPEM(ctx context.Context, key string, s secret.Secret) ([]byte, error) {
 	text, err := s.Read(ctx)
 	switch {
 	case err != nil:
-		return nil, Under(key, err)
+		return nil, pipeline.Under(key, err)
 	case strings.HasPrefix(text, "\xfe\xed\xfe\xed"), strings.HasPrefix(text, "\xce\xce\xce\xce"):
 		return nil, pipeline.BadKey(key, "is a Java key store (JKS), not PEM; convert it with "+
 			"`keytool -importkeystore -srckeystore store.jks -destkeystore store.p12 -deststoretype PKCS12`, then "+fromPKCS12)
@@ -126,8 +127,11 @@ func readPEM(ctx context.Context, key string, s secret.Secret) ([]byte, error) {
 		return nil, pipeline.BadKey(key, "is binary, not PEM; convert a PKCS #12 store, which newer .jks files are too, with "+fromPKCS12+
 			", or a DER certificate with `openssl x509 -inform der -in cert.der -out cert.pem`")
 	}
-	return []byte(text), nil
+	return []byte(pastedBreak.ReplaceAllString(text, "\n")), nil
 }
+
+// pastedBreak is a line's end in PEM that was indented, saved with CR, or copied from a JSON string.
+var pastedBreak = regexp.MustCompile(`(^|\r\n?|\n|(\\r)?\\n)[ \t]*`)
 
 // dial opens a TLS connection.
 func (t *TLS) dial(ctx context.Context, network, address string) (net.Conn, error) {

@@ -42,6 +42,17 @@ type KeyError struct {
 func (e *KeyError) Error() string { return e.Key + ": " + e.Err.Error() }
 func (e *KeyError) Unwrap() error { return e.Err }
 
+// Under returns err as the error of a key within parent, or of parent itself. It keeps nil.
+func Under(parent string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if inner, ok := errors.AsType[*KeyError](err); ok {
+		return &KeyError{Key: parent + "." + inner.Key, Err: inner.Err}
+	}
+	return &KeyError{Key: parent, Err: err}
+}
+
 // BadKey returns a *KeyError.
 func BadKey(key, format string, args ...any) error {
 	return &KeyError{key, fmt.Errorf(format, args...)}

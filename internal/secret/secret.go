@@ -3,13 +3,16 @@
 package secret
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/bqferry/bqferry/internal/pipeline"
 )
@@ -105,11 +108,16 @@ func (s Secret) readFile() (string, error) {
 	return clean(s.path, data)
 }
 
+var finalBreaks = regexp.MustCompile(`[\r\n][\r\n\t ]*$`)
+
 // clean removes what editors and echo add. An empty secret is refused, since it could switch a check off.
 func clean(source string, data []byte) (string, error) {
-	data = bytes.TrimRight(bytes.TrimPrefix(data, []byte("\ufeff")), "\r\n")
-	if len(data) == 0 {
+	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", source, err)
+	}
+	if text = finalBreaks.ReplaceAllString(text, ""); strings.TrimSpace(text) == "" {
 		return "", fmt.Errorf("%s is empty", source)
 	}
-	return string(data), nil
+	return text, nil
 }

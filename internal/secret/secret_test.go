@@ -51,11 +51,15 @@ func TestFileIsReadAtEachUse(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantValue(t, s, " one ")
-	write("two")
-	wantValue(t, s, "two")
-	write("\n")
-	if _, err := s.Read(t.Context()); err == nil {
-		t.Fatal("an empty file was accepted")
+	for _, saved := range []string{"two", "two\n \t\n", "\xff\xfet\x00w\x00o\x00\r\x00\n\x00"} { // the last by PowerShell's >
+		write(saved)
+		wantValue(t, s, "two")
+	}
+	for _, blank := range []string{"\n", " \n"} {
+		write(blank)
+		if _, err := s.Read(t.Context()); err == nil {
+			t.Fatal("an empty file was accepted")
+		}
 	}
 }
 

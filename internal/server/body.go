@@ -14,7 +14,7 @@ const (
 	maxBody = 1 << 20
 	// usualBody is more than any event or request needs. Only largeBodies requests at a time may go
 	// past it, so that memory does not grow by maxBody for each caller, and slow ones delay only their like.
-	usualBody, largeBodies = 32 << 10, 8
+	usualBody, largeBodies = 32 << 10, 2
 )
 
 var errTooLarge = refuse(http.StatusRequestEntityTooLarge, "a body may have 1 MiB")
@@ -47,11 +47,11 @@ func (s *Server) readBody(w http.ResponseWriter, r *http.Request) ([]byte, error
 // An empty body is the empty object.
 func (s *Server) decodeBody(w http.ResponseWriter, r *http.Request, into any) error {
 	body, err := s.readBody(w, r)
-	text := strings.TrimSpace(strings.TrimPrefix(string(body), "\ufeff"))
-	if err != nil || text == "" {
+	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
+	if err != nil || len(body) == 0 {
 		return err
 	}
-	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.DisallowUnknownFields()
 	err = decoder.Decode(into)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {

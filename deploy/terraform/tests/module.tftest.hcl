@@ -75,7 +75,7 @@ run "options" {
         datasets = ["raw"]
         config   = <<-YAML
           defaults:
-            lakes: {mirror: "$${MIRROR_BUCKET}", errors: "$${ERROR_BUCKET}", schedule: "5 * * * *"}
+            lakes: {mirror: "$${MIRROR_BUCKET}", errors: "$${ERROR_BUCKET}", schedule: "@hourly"}
           streams:
           lakes:
             - {source: "gs://acme-logs", table: raw.logs, mirror: none, columns: {y: FLOAT64}}
@@ -92,6 +92,10 @@ run "options" {
   assert {
     condition     = alltrue([for bucket in google_storage_bucket.bucket : bucket.encryption[0].default_kms_key_name == var.kms.key]) && endswith(output.systems.logs.env.BQFERRY_WAREHOUSE, "&kms_key=${var.kms.key}")
     error_message = "The key is that of the buckets and the tables."
+  }
+  assert {
+    condition     = toset(values(google_cloud_scheduler_job.sync)[*].schedule) == toset(["0 * * * *"])
+    error_message = "Cloud Scheduler gets five fields."
   }
   assert {
     condition     = keys(google_storage_bucket_iam_member.source) == ["logs/acme-logs"]
@@ -116,6 +120,14 @@ run "refuses_a_local_source" {
   command = plan
   variables {
     systems = { logs = { datasets = ["raw"], config = "lakes: [{source: ./logs, table: raw.logs}]" } }
+  }
+  expect_failures = [google_secret_manager_secret_version.config]
+}
+
+run "refuses_a_schedule_that_cloud_scheduler_would" {
+  command = plan
+  variables {
+    systems = { logs = { datasets = ["raw"], config = "lakes: [{source: 's3://a/b', table: raw.logs, schedule: '@every 5m'}]" } }
   }
   expect_failures = [google_secret_manager_secret_version.config]
 }

@@ -40,13 +40,13 @@ func (c *Config) Resolve(dir string) (err error) {
 		return err
 	}
 	if c.Registry != nil {
-		return login.Under("registry", c.Registry.Resolve(dir))
+		return pipeline.Under("registry", c.Registry.Resolve(dir))
 	}
 	if c.SchemaFile == "" {
 		return nil
 	}
 	if c.file, err = bucket.Parse(c.SchemaFile, dir); err != nil {
-		return login.Under("schema_file", err)
+		return pipeline.Under("schema_file", err)
 	}
 	if c.Format == Avro && isProto(c.file) {
 		return pipeline.BadKey("schema_file", "a .proto file needs `format: confluent`")
@@ -54,7 +54,7 @@ func (c *Config) Resolve(dir string) (err error) {
 	if c.file.Scheme == bucket.Folder {
 		_, err = readSchemaFile(context.Background(), c.file)
 	}
-	return login.Under("schema_file", err)
+	return pipeline.Under("schema_file", err)
 }
 
 func (c *Config) checkKeys() error {

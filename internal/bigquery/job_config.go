@@ -1,0 +1,105 @@
+package bigquery
+
+import (
+	"fmt"
+	"strings"
+
+	bq "google.golang.org/api/bigquery/v2"
+
+	"github.com/bqferry/bqferry/internal/row"
+	"github.com/bqferry/bqferry/internal/warehouse"
+)
+
+var sourceFormats = map[warehouse.Format]string{
+	warehouse.NDJSON: "NEWLINE_DELIMITED_JSON", warehouse.Parquet: "PARQUET", warehouse.ORC: "ORC",
+	warehouse.Avro: "AVRO", warehouse.CSV: "CSV",
+}
+
+// configure returns the load, copy or query that does a job. t is nil if its table is gone.
+func (w *Warehouse) configure(job warehouse.Job, n warehouse.Name, t *bq.Table) (*bq.JobConfiguration, error) {
+	if t == nil {
+		return nil, warehouse.Mark(fmt.Errorf("the table %s does not exist", n), warehouse.ErrNotFound)
+	}
+	disposition := "WRITE_APPEND"
+	if job.Replace {
+		disposition = "WRITE_TRUNCATE"
+	}
+	if job.Replace && job.Partition == "" {
+		disposition = "WRITE_TRUNCATE_DATA" // WRITE_TRUNCATE would drop the schema and the row access policies too
+	}
+	if job.From != "" && disposition == "WRITE_TRUNCATE_DATA" { // which a copy does not have
+		table, err := describe(job.Table, t)
+		return &bq.JobConfiguration{Query: &bq.JobConfigurationQuery{
+			Query: fmt.Sprintf("SELECT * FROM %s WHERE %s", w.QuoteTable(job.From), table.AllPartitions(w)), UseLegacySql: new(false),
+			DestinationTable: reference(n), CreateDisposition: "CREATE_NEVER", WriteDisposition: disposition,
+			DestinationEncryptionConfiguration: t.EncryptionConfiguration,
+		}}, err
+	}
+	if job.From != "" {
+		from, err := w.name(job.From)
+		return &bq.JobConfiguration{Copy: &bq.JobConfigurationTableCopy{
+			SourceTable: decorated(from, job.Partition), DestinationTable: decorated(n, job.Partition),
+			CreateDisposition: "CREATE_NEVER", WriteDisposition: disposition,
+			DestinationEncryptionConfiguration: t.EncryptionConfiguration,
+		}}, err
+	}
+	load := &bq.JobConfigurationLoad{
+		SourceUris: job.Files, SourceFormat: sourceFormats[job.Format], DestinationTable: decorated(n, job.Partition),
+		CreateDisposition: "CREATE_NEVER", WriteDisposition: disposition,
+		DestinationEncryptionConfiguration: t.EncryptionConfiguration,
+	}
+	return &bq.JobConfiguration{Load: load}, configureReader(load, job, t.Schema)
+}
+
+func decorated(n warehouse.Name, partition string) *bq.TableReference {
+	if partition != "" {
+		n.Table += "$" + partition
+	}
+	return reference(n)
+}
+
+func configureReader(load *bq.JobConfigurationLoad, job warehouse.Job, schema *bq.TableSchema) error {
+	columns, err := columnsOf(schema)
+	if err != nil {
+		return warehouse.Mark(err, warehouse.ErrRefused)
+	}
+	if len(job.Keys) > 0 {
+		keys, err := warehouse.Pick(columns, job.Keys)
+		if err != nil {
+			return err
+		}
+		prefix := strings.TrimSuffix(job.Prefix, "/")
+		for _, key := range keys {
+			prefix += fmt.Sprintf("/{%s:%s}", key.Name, strings.Replace(key.Type.String(), "INT64", "INTEGER", 1))
+		}
+		load.HivePartitioningOptions = &bq.HivePartitioningOptions{Mode: "CUSTOM", SourceUriPrefix: prefix}
+	}
+	switch job.Format {
+	case warehouse.NDJSON:
+		return nil
+	case warehouse.CSV:
+		return configureCSV(load, job.CSV, columns)
+	case warehouse.Parquet:
+		load.ParquetOptions = &bq.ParquetOptions{EnableListInference: true, EnumAsString: true, MapTargetType: "ARRAY_OF_STRUCT"}
+	case warehouse.Avro:
+		load.UseAvroLogicalTypes = true
+	}
+	load.DecimalTargetTypes = []string{"NUMERIC", "BIGNUMERIC"}
+	return nil
+}
+
+func configureCSV(load *bq.JobConfigurationLoad, layout warehouse.CSVLayout, columns []row.Column) (err error) {
+	load.FieldDelimiter, load.NullMarker = layout.Delimiter, layout.Null
+	load.AllowQuotedNewlines, load.PreserveAsciiControlCharacters = true, true
+	if layout.Header {
+		load.SkipLeadingRows = 1
+	}
+	if len(columns) == 0 { // they are about to be detected
+		return nil
+	}
+	if columns, err = warehouse.Pick(columns, layout.Columns); err != nil {
+		return err
+	}
+	load.Schema, err = schemaOf(columns)
+	return err
+}
