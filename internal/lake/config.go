@@ -109,12 +109,17 @@ func (c *Config) mirrorAt(root bucket.Location) (bucket.Location, bool) {
 	return mirror, mirror.String() != c.source.String()
 }
 
+// isSource is false for a folder that is loaded because a link in the source leads to it.
+func (c *Config) isSource(folder bucket.Location) bool {
+	return folder.Path == c.source.Path || folder.Path == folderOf(c.source.Path)
+}
+
 // errorsAt returns the folder that holds a folder for each cause, and the source's place within those.
 func (c *Config) errorsAt(root, source bucket.Location) (errors bucket.Location, within string) {
 	switch {
 	case c.Errors == "":
 		return root.Join("errors/" + bucket.Shorten(url.PathEscape(c.Name))), source.Path
-	case source.Scheme == bucket.Folder:
+	case source.Scheme == bucket.Folder && c.isSource(source):
 		return c.errors, ""
 	}
 	return c.errors, source.Path

@@ -80,17 +80,14 @@ func (l *Lake) eachSource(ctx context.Context, req pipeline.Request, rep *report
 	}
 	defer func() { rep.changes, rep.unlisted = r.target.Changes(), l.cfg.AdHoc && r.ledger == nil }()
 	if l.cfg.Source != "" {
-		if err := r.openSource(ctx, l.cfg.source, l.cfg.Layout); err != nil {
-			return err
-		}
-		return task(r, ctx)
+		return r.withAliases(ctx, l.cfg.source, task)
 	}
 	sources, err := r.knownSources(ctx)
 	if err != nil {
 		return err
 	}
 	for _, known := range sources {
-		location, err := bucket.Parse(known.URL, "")
+		location, err := known.location()
 		if err != nil {
 			return err
 		}
@@ -100,6 +97,22 @@ func (l *Lake) eachSource(ctx context.Context, req pipeline.Request, rep *report
 		r.knownOnly = known.Some
 		if err := task(r, ctx); err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+// withAliases calls task for a source, and for what it has that the table knows by URLs outside it.
+func (r *run) withAliases(ctx context.Context, source bucket.Location, task func(*run, context.Context) error) error {
+	for sources := []bucket.Location{source}; len(sources) > 0; sources = sources[1:] {
+		if err := r.openSource(ctx, sources[0], r.cfg.Layout); err != nil {
+			return err
+		}
+		if err := task(r, ctx); err != nil {
+			return err
+		}
+		for _, url := range r.elsewhere() {
+			sources, r.report.emptyBecause = append(sources, asSpelled(url)), ""
 		}
 	}
 	return nil

@@ -42,6 +42,8 @@ type run struct {
 	// knownOnly leaves out the files that the ledger has never had.
 	knownOnly bool
 	own       locations
+	// aliases are the URLs in the source of what the table knows by another, which is their value.
+	aliases map[string]string
 
 	// A file's error copies are in errors, at CAUSE/errorsWithin/KEY.
 	errors       *bucket.Bucket
@@ -84,6 +86,7 @@ func (r *run) openSource(ctx context.Context, source bucket.Location, template s
 		return err
 	}
 	mirror, mirrored := r.cfg.mirrorAt(r.root.Location)
+	r.mirror, mirrored = nil, mirrored && source == r.cfg.source
 	if r.cfg.AdHoc || source.Scheme == bucket.Folder {
 		if r.only, err = r.namedFile(ctx); err != nil {
 			return err
@@ -107,7 +110,13 @@ func (r *run) openSource(ctx context.Context, source bucket.Location, template s
 	}
 	r.errorsWithin, r.causes = within, sync.OnceValues(func() ([]string, error) { return r.listCauses(ctx) })
 	r.own, r.template = r.cfg.ownFiles(r.root.Location, source), template
-	r.layout, err = newLayout(template, source)
+	if r.layout, err = newLayout(template, source); err != nil || source.Scheme != bucket.Folder {
+		return err
+	}
+	h, err := r.head(ctx, sourcesUnit)
+	if err == nil {
+		_, err = r.findAliases(ctx, h.Loaded.Routes)
+	}
 	return err
 }
 
@@ -130,9 +139,16 @@ func (r *run) namedFile(ctx context.Context) (string, error) {
 // takes reports whether an object of the source or the mirror is a data file of this run.
 func (r *run) takes(o bucket.Object) bool {
 	if r.only != "" {
-		return o.Key == r.only
+		return o.Key == r.only && len(r.aliases) == 0
 	}
-	return isData(o) && (len(r.own) == 0 || !r.own.has(r.source.URL(o.Key)))
+	return isData(o) && !r.leavesOut(o.Key)
+}
+
+// passesOver reports whether a folder of the source holds no data of this run.
+func (r *run) passesOver(folder string) bool { return hidden(folder) || r.leavesOut(folder) }
+
+func (r *run) leavesOut(key string) bool {
+	return len(r.own) > 0 && r.own.has(r.source.URL(key)) || len(r.aliases) > 0 && r.isAlias(r.source.URL(key))
 }
 
 // load is a run of any trigger.

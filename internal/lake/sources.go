@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/bqferry/bqferry/internal/bucket"
@@ -27,6 +28,14 @@ type knownSource struct {
 	Some bool `json:"some,omitempty"`
 }
 
+// location leaves a local source's links unresolved, as its files are known by that URL.
+func (k knownSource) location() (bucket.Location, error) {
+	if strings.HasPrefix(k.URL, bucket.Folder+":") {
+		return asSpelled(k.URL), nil
+	}
+	return bucket.Parse(k.URL, "")
+}
+
 func (r *run) knownSources(ctx context.Context) ([]knownSource, error) {
 	if r.ledger == nil {
 		return nil, fmt.Errorf("nothing has been loaded into %s: there is no table %s", r.cfg.Table, r.cfg.History())
@@ -40,7 +49,10 @@ func (r *run) knownSources(ctx context.Context) ([]knownSource, error) {
 func (r *run) register(ctx context.Context, table warehouse.Table) error {
 	planner := func(ctx context.Context, h head, _ *bucket.Bucket) (*plan, error) {
 		next, isNew, err := r.withSource(h.Loaded)
-		if err != nil || !isNew {
+		if err == nil {
+			next.Routes, err = r.findAliases(ctx, h.Loaded.Routes)
+		}
+		if err != nil || !isNew && len(next.Routes) == len(h.Loaded.Routes) {
 			return nil, err
 		}
 		if h.N == 0 && row.Index(table.Columns, row.LoadIDColumn) >= 0 {
@@ -48,7 +60,7 @@ func (r *run) register(ctx context.Context, table warehouse.Table) error {
 				return nil, err
 			}
 		}
-		if next.Adopted {
+		if next.Adopted && isNew {
 			err = r.adopt(ctx, table)
 		}
 		return &plan{Loaded: next}, err
@@ -69,7 +81,7 @@ func (r *run) withSource(have state) (next state, isNew bool, err error) {
 	mine := knownSource{URL: r.source.URL(""), Layout: r.template, Some: r.only != "" || r.knownOnly}
 	next = state{Adopted: have.Adopted}
 	for _, known := range have.Sources {
-		theirs, err := bucket.Parse(known.URL, "")
+		theirs, err := known.location()
 		if err != nil {
 			return next, false, err
 		}

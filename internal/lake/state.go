@@ -25,8 +25,9 @@ type state struct {
 	// Suspects is how many of the next files hold one that the warehouse rejects.
 	Suspects int `json:"suspects,omitempty"`
 
-	// Sources and Adopted belong to the unit named sourcesUnit alone.
+	// Sources, Routes and Adopted belong to the unit named sourcesUnit alone.
 	Sources []knownSource `json:"sources,omitempty"`
+	Routes  []route       `json:"routes,omitempty"`
 	Adopted bool          `json:"adopted,omitempty"`
 }
 

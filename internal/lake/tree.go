@@ -110,10 +110,6 @@ func (r *run) contents(ctx context.Context, b *bucket.Bucket, folder string) (fo
 	return folders, hasFiles, err
 }
 
-func (r *run) passesOver(folder string) bool {
-	return hidden(folder) || r.own.has(r.source.URL(folder))
-}
-
 // tasks returns a task for each day, oldest first.
 func (t tree) tasks(window span) []*task {
 	byUnit := make(map[string]*task)
