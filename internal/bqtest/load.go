@@ -19,6 +19,7 @@ const (
 	formatCSV     = "CSV"
 	formatParquet = "PARQUET"
 	formatAvro    = "AVRO"
+	formatORC     = "ORC"
 
 	maxRowBytes = 100 << 20
 	maxNotes    = 5
@@ -65,7 +66,7 @@ func (s *Server) checkLoad(config *loadConfig) error {
 	switch format := cmp.Or(config.SourceFormat, formatCSV); {
 	case len(config.SourceUris) == 0 || len(config.SourceUris) > 10_000:
 		return invalid("A load needs between 1 and 10000 source URIs")
-	case !slices.Contains([]string{formatJSON, formatCSV, formatParquet, formatAvro, "ORC"}, format):
+	case !slices.Contains([]string{formatJSON, formatCSV, formatParquet, formatAvro, formatORC}, format):
 		return invalid("Invalid value for sourceFormat: %s", format)
 	case config.FileSetSpecType == "FILE_SET_SPEC_TYPE_NEW_LINE_DELIMITED_MANIFEST" || config.TimeZone != "" ||
 		config.DateFormat+config.DatetimeFormat+config.TimeFormat+config.TimestampFormat != "" || cmp.Or(config.Encoding, "UTF-8") != "UTF-8":
@@ -119,7 +120,7 @@ func (s *Server) declaredFields(config *loadConfig) []*field {
 	o := loadOutput(config)
 	id, partition := o.target.undecorated()
 	t := s.table(id)
-	if t == nil || config.SourceFormat == formatParquet || config.SourceFormat == formatAvro {
+	if t == nil || slices.Contains([]string{formatParquet, formatAvro, formatORC}, config.SourceFormat) {
 		return nil
 	}
 	if config.Autodetect && (len(o.schemaUpdates) > 0 || o.write == writeTruncate && partition == "") {
@@ -143,7 +144,7 @@ func (l *load) read(files []file, declared []*field, fetch fetcher) error {
 	case formatAvro:
 		readFile, err = l.typedReader(files, fetch, readAvro)
 	default:
-		err = unsupported("%s files", l.format)
+		readFile, err = l.typedReader(files, fetch, l.readORC)
 	}
 	if err != nil {
 		return err

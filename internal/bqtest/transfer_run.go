@@ -25,7 +25,7 @@ import (
 var (
 	s3Path          = regexp.MustCompile(`^s3://([^/*{]+)/(.*)$`)
 	runTimeTemplate = regexp.MustCompile(`\{run_time([+-][\d.]+[hms])?\|"([^"]*)"\}`)
-	fileFormats     = map[string]string{"CSV": formatCSV, "JSON": formatJSON, "AVRO": formatAvro, "PARQUET": formatParquet, "ORC": "ORC"}
+	fileFormats     = map[string]string{"CSV": formatCSV, "JSON": formatJSON, "AVRO": formatAvro, "PARQUET": formatParquet, "ORC": formatORC}
 )
 
 // expand fills in {run_date} and {run_time-9h|"%Y%m%d"}, in UTC.

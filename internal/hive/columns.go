@@ -10,6 +10,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/row"
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
@@ -145,7 +146,7 @@ func (f *file) misfit(have, columns []row.Column, prefix string) error {
 		switch {
 		case c.Type == 0 || f.untyped[strings.ToLower(path)]:
 		case (h.Mode == row.Repeated) != (c.Mode == row.Repeated), h.Type != c.Type && !slices.Contains(convertible, [2]row.Type{c.Type, h.Type}):
-			return fmt.Errorf("the column %s is %s here, and %s in the table; write it as it was, or drop the table to load it all anew", path, typeOf(c), typeOf(h))
+			return fmt.Errorf("the column %s is %s here, and %s in the table; write it as it was, or drop the table to load it all anew", path, pipeline.TypeOf(c), pipeline.TypeOf(h))
 		case c.Scale > scaleOf(h):
 			return fmt.Errorf("the column %s has %d decimal places here, and the table would round them to %d", path, c.Scale, scaleOf(h))
 		}
@@ -161,29 +162,6 @@ func scaleOf(c row.Column) int {
 		return c.Scale
 	}
 	return map[row.Type]int{row.Numeric: 9, row.BigNumeric: 38}[c.Type]
-}
-
-func typeOf(c row.Column) string {
-	if c.Mode == row.Repeated {
-		return "ARRAY<" + c.Type.String() + ">"
-	}
-	return c.Type.String()
-}
-
-// describeColumns lists "path TYPE" for the leaves of columns that old lacks.
-func describeColumns(columns, old []row.Column, prefix string) (lines []string) {
-	for _, c := range columns {
-		var was row.Column
-		if i := row.Index(old, c.Name); i >= 0 {
-			was = old[i]
-		}
-		if c.Type == row.Record {
-			lines = append(lines, describeColumns(c.Fields, was.Fields, prefix+c.Name+".")...)
-		} else if was.Type == 0 {
-			lines = append(lines, prefix+c.Name+" "+typeOf(c))
-		}
-	}
-	return lines
 }
 
 // keyValue returns a key's value in the printed form of its column, by the rules for any other text.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -19,6 +20,7 @@ import (
 	"github.com/linkedin/goavro/v2"
 
 	"github.com/bqferry/bqferry/internal/bqtest"
+	"github.com/bqferry/bqferry/internal/testenv"
 )
 
 func TestPaths(t *testing.T) {
@@ -245,6 +247,41 @@ func TestAvroLoadsWhereThereIsAReader(t *testing.T) {
 		default:
 			w.load(wasLoaded)
 			w.selects("day, dt", `{"day":"1970-01-02","dt":"2022-08-15"}`, `{"day":null,"dt":"2022-08-15"}`)
+		}
+	})
+}
+
+// orc writes lines of CSV as ORC, with Apache ORC's own program.
+func (w *world) orc(key, columns, lines string) {
+	dir := w.TempDir()
+	w.ok(os.WriteFile(filepath.Join(dir, "in"), []byte(lines), 0o600))
+	w.ok(exec.Command(testenv.Program(w, "csv-import"), "struct<"+columns+">", filepath.Join(dir, "in"), filepath.Join(dir, "out")).Run())
+	data, err := os.ReadFile(filepath.Join(dir, "out"))
+	w.ok(err)
+	w.write(key, data)
+}
+
+func TestORCLoadsWhereThereIsAReader(t *testing.T) {
+	on(t, everywhere, func(w *world) {
+		w.orc("dt=2022-08-15/000000_0", "id:int,name:string", "1,a\n2,\n") // as Hive names its files
+		switch w.kind {
+		case onDuckDB:
+			w.load(failed, "DuckDB has no reader for orc")
+		case onDTS:
+			w.load(failed, "schema:")
+			w.config.Schema = filepath.Join(w.TempDir(), "schema.json")
+			w.ok(os.WriteFile(w.config.Schema, []byte(`[{"name": "id", "type": "INT64"}, {"name": "name", "type": "STRING"}]`), 0o600))
+			w.load(wasLoaded)
+			w.selects("name", `{"name":"a"}`, `{"name":null}`)
+		default:
+			w.orc("dt=2022-08-15/000001_0", "day:date,id:bigint", "2022-01-02,3\n")
+			w.load(wasLoaded)
+			want := []string{`{"name":"a","day":null,"dt":"2022-08-15"}`, `{"name":null,"day":null,"dt":"2022-08-15"}`, `{"name":null,"day":"2022-01-02","dt":"2022-08-15"}`}
+			w.selects("name, day, dt", want...)
+			w.write("dt=2022-08-15/000002_0", []byte("ORC, cut short"))
+			w.load(failed, "000002_0")
+			w.selects("name, day, dt", want...)
+			w.isTidy()
 		}
 	})
 }

@@ -61,12 +61,10 @@ func (r *run) describe(ctx context.Context) error {
 }
 
 func (r *run) use(table warehouse.Table) error {
-	switch want, have := r.source.clock.grain(), table.Partitioning.Grain; {
-	case table.Kind != "" && table.Kind != string(pipeline.Table):
-		return fmt.Errorf("%s is written by a %s pipeline, which cannot share it with a table pipeline; choose another `table:`", r.Table, table.Kind)
-	case table.IsView:
-		return fmt.Errorf("%s is a view or another kind of table that cannot be loaded; choose another `table:`", r.Table)
-	case want != "" && have != want:
+	if err := table.Takes(string(pipeline.Table)); err != nil {
+		return err
+	}
+	if want, have := r.source.clock.grain(), table.Partitioning.Grain; want != "" && have != want {
 		split := "not partitioned by time"
 		if have != "" {
 			split = "partitioned by " + strings.ToLower(have)
@@ -118,7 +116,7 @@ func (r *run) grow(ctx context.Context, wanted []row.Column, check func(warehous
 	} else if table, err = r.ensure(ctx, table); err != nil {
 		return table, err
 	}
-	change := pipeline.Change{Table: r.Table, Action: "added", Columns: describeColumns(table.Columns, old.Columns, "")}
+	change := pipeline.Change{Table: r.Table, Action: "added", Columns: pipeline.Changed(old.Columns, table.Columns)}
 	if old.Name == "" {
 		change.Action = "created"
 	}

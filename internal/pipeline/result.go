@@ -102,12 +102,3 @@ type Unit struct {
 	Rows    int64     `json:"rows"`
 	Message string    `json:"message,omitempty"`
 }
-
-// Change is one change to a table's schema.
-type Change struct {
-	Table string `json:"table"`
-	// Action is "created", "added" or "widened".
-	Action string `json:"action"`
-	// Columns are "path TYPE", for each column concerned.
-	Columns []string `json:"columns"`
-}

@@ -31,7 +31,7 @@ func (t *Target) Grow(ctx context.Context, shape *row.Shape) (*State, error) {
 		if state.Exists && t.ensured && len(added) == 0 && len(widen) == 0 {
 			break
 		}
-		if err := t.ensure(ctx, state, columns, added); err != nil {
+		if err := t.ensure(ctx, state, columns, len(added) > 0); err != nil {
 			return nil, err
 		}
 		for _, c := range widen {
@@ -97,7 +97,7 @@ func (t *Target) withLayoutColumns(columns []row.Column) ([]row.Column, error) {
 	return columns, nil
 }
 
-func (t *Target) ensure(ctx context.Context, state *State, columns []row.Column, added []string) error {
+func (t *Target) ensure(ctx context.Context, state *State, columns []row.Column, adds bool) error {
 	table := state.Table
 	table.Columns = columns
 	if !t.DryRun {
@@ -114,9 +114,9 @@ func (t *Target) ensure(ctx context.Context, state *State, columns []row.Column,
 	t.ensured = true
 	switch {
 	case !state.Exists:
-		t.record("created", describe(table.Columns, "", nil))
-	case len(added) > 0:
-		t.record("added", describe(table.Columns, "", added))
+		t.record("created", pipeline.Changed(nil, table.Columns))
+	case adds:
+		t.record("added", pipeline.Changed(state.Columns, table.Columns))
 	}
 	return nil
 }
@@ -126,7 +126,7 @@ func (t *Target) widen(ctx context.Context, c row.Column) error {
 		table := t.State().Table
 		table.Columns = slices.Clone(table.Columns)
 		table.Columns[row.Index(table.Columns, c.Name)].Type = c.Type
-		t.record("widened", describe(table.Columns, "", []string{c.Name}))
+		t.record("widened", pipeline.Changed(nil, []row.Column{c}))
 		return t.adopt(table)
 	}
 	switch err := t.env.Warehouse.Widen(ctx, t.Spec.Name, c.Name, c.Type); {
@@ -136,7 +136,7 @@ func (t *Target) widen(ctx context.Context, c row.Column) error {
 	case err != nil:
 		return fmt.Errorf("widen %s of %s: %w", c.Name, t.Spec.Name, err)
 	default:
-		t.record("widened", describe([]row.Column{c}, "", nil))
+		t.record("widened", pipeline.Changed(nil, []row.Column{c}))
 	}
 	t.ensured = false // so that the view follows
 	return t.refresh(ctx)
@@ -148,23 +148,4 @@ func (t *Target) record(action string, columns []string) {
 	if !t.DryRun {
 		t.env.Observer.SchemaChanged(change)
 	}
-}
-
-// describe lists the leaves at or below the given paths as "path TYPE". No paths is all of them.
-func describe(columns []row.Column, prefix string, paths []string) (lines []string) {
-	for _, c := range columns {
-		path, inner := prefix+c.Name, paths
-		if slices.Contains(paths, path) {
-			inner = nil
-		}
-		switch {
-		case c.Type == row.Record:
-			lines = append(lines, describe(c.Fields, path+".", inner)...)
-		case inner == nil && c.Mode == row.Repeated:
-			lines = append(lines, path+" ARRAY<"+c.Type.String()+">")
-		case inner == nil:
-			lines = append(lines, path+" "+c.Type.String())
-		}
-	}
-	return lines
 }

@@ -90,12 +90,8 @@ func (t *Target) refresh(ctx context.Context) error {
 }
 
 func (t *Target) adopt(table warehouse.Table) error {
-	if table.IsView {
-		return warehouse.Refusef("%s is a view, so rows cannot be written to it; choose another table", table.Name)
-	}
-	if table.Kind != "" && table.Kind != t.Spec.Kind {
-		return warehouse.Refusef("%s is written by a %s pipeline, so a %s pipeline cannot share it; choose another table",
-			table.Name, table.Kind, t.Spec.Kind)
+	if err := table.Takes(t.Spec.Kind); err != nil {
+		return err
 	}
 	for _, own := range t.Spec.Columns {
 		if i := row.Index(table.Columns, own.Name); i >= 0 && row.IsOwn(own.Name) && !holds(table.Columns[i], own) {

@@ -40,6 +40,17 @@ type Table struct {
 	ClusterBy    []string
 }
 
+// Takes returns why a kind of job cannot write to the table, or nil.
+func (t Table) Takes(kind string) error {
+	switch {
+	case t.IsView:
+		return Refusef("%s is a view or the like, so rows cannot be written to it; choose another table", t.Name)
+	case t.Kind != "" && t.Kind != kind:
+		return Refusef("%s is written by a %s pipeline, so a %s pipeline cannot share it; choose another table", t.Name, t.Kind, kind)
+	}
+	return nil
+}
+
 // Extended returns the columns that Ensure gives the table, and whether that is a change.
 func (t Table) Extended(want Spec) (columns []row.Column, changed bool) {
 	columns, added := row.Merge(t.Columns, want.Columns)
