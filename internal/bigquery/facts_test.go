@@ -127,6 +127,11 @@ func facts(t *testing.T, h warehousetest.Harness) {
 		job := warehouse.Job{Table: table.Name, Format: warehouse.Parquet, Partition: "20220815", Replace: true}
 		wantRows(t, 1)(load(t, w, job, warehousetest.Parquet(t, fields, `{"id":1,"ts":"2022-08-15T03:00:00Z"}`)))
 	})
+	wide := warehouse.Spec{Columns: []row.Column{{Name: "n", Type: row.BigNumeric}}}
+	fact("a narrow decimal fills a BIGNUMERIC column", wide, func(t *testing.T, w *Warehouse, table warehouse.Table) {
+		file := warehousetest.Parquet(t, []arrow.Field{{Name: "n", Type: &arrow.Decimal128Type{Precision: 10, Scale: 2}}}, `{"n":"1.25"}`)
+		wantRows(t, 1)(load(t, w, warehouse.Job{Table: table.Name, Format: warehouse.Parquet}, file))
+	})
 	fact("CSV keeps control characters, and its lines may end in CRLF", plain, func(t *testing.T, w *Warehouse, table warehouse.Table) {
 		job := warehouse.Job{Table: table.Name, Format: warehouse.CSV, CSV: warehouse.CSVLayout{Columns: []string{"id", "s"}, Delimiter: "\x01", Null: `\N`}}
 		wantRows(t, 2)(load(t, w, job, []byte("1\x01a\x00\x1bb\r\n2\x01\\N\r\n")))

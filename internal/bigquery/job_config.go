@@ -2,6 +2,7 @@ package bigquery
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	bq "google.golang.org/api/bigquery/v2"
@@ -85,7 +86,15 @@ func configureReader(load *bq.JobConfigurationLoad, job warehouse.Job, schema *b
 		load.UseAvroLogicalTypes = true
 	}
 	load.DecimalTargetTypes = []string{"NUMERIC", "BIGNUMERIC"}
+	// A decimal gets the first of these that holds it, and fails the job unless that is its column's type.
+	if hasType(columns, row.BigNumeric) && !hasType(columns, row.Numeric) {
+		load.DecimalTargetTypes = []string{"BIGNUMERIC"}
+	}
 	return nil
+}
+
+func hasType(columns []row.Column, t row.Type) bool {
+	return slices.ContainsFunc(columns, func(c row.Column) bool { return c.Type == t || hasType(c.Fields, t) })
 }
 
 func configureCSV(load *bq.JobConfigurationLoad, layout warehouse.CSVLayout, columns []row.Column) (err error) {
