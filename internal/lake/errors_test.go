@@ -222,6 +222,10 @@ func TestAFileThatCannotBeFetchedIsNotCalledBadAndIsTriedAgain(t *testing.T) {
 			next.ServeHTTP(w, req)
 			return
 		}
+		if req.Header.Get("Range") != "" { // nor can the download be resumed
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
 		w.Header().Set("Content-Length", "100")
 		must(io.WriteString(w, gzipped(ids(2))[:15]))
 	})

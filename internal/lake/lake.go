@@ -16,11 +16,11 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
 	"github.com/bqferry/bqferry/internal/bucket"
 	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/pipeline"
-	"github.com/bqferry/bqferry/internal/warehouse"
 )
 
 // Lake is one pipeline. It is a pipeline.Pipeline, Mender and Locator.
@@ -31,6 +31,8 @@ type Lake struct {
 	memory *semaphore.Weighted
 	now    func() time.Time
 	sizes  sizes
+	jobs   jobLog
+	starts *rate.Limiter
 }
 
 // sizes are numbers of files. All but job bound what a unit holds in memory.
@@ -45,7 +47,10 @@ var usualSizes = sizes{round: waveLegs * bucket.PageSize, batch: 2000, page: 100
 
 // New returns the pipeline of a resolved Config. It touches no network.
 func New(cfg Config, env pipeline.Env) *Lake {
-	return &Lake{cfg: cfg, env: env, memory: semaphore.NewWeighted(heavyPass + lightPass), now: time.Now, sizes: usualSizes}
+	return &Lake{
+		cfg: cfg, env: env, memory: semaphore.NewWeighted(heavyPass + lightPass),
+		now: time.Now, sizes: usualSizes, starts: rate.NewLimiter(rate.Inf, 1),
+	}
 }
 
 // Info implements pipeline.Pipeline.
@@ -139,21 +144,6 @@ func (l *Lake) Locate(object string) (pipeline.Request, bool) {
 		}
 	}
 	return req, true
-}
-
-// pooled holds a place in the process's pool only while a job runs, so that a pipeline whose
-// source is slow or stuck keeps no other waiting.
-type pooled struct {
-	warehouse.Warehouse
-	jobs *semaphore.Weighted
-}
-
-func (p pooled) Run(ctx context.Context, job warehouse.Job) (int64, error) {
-	if err := p.jobs.Acquire(ctx, 1); err != nil {
-		return 0, err
-	}
-	defer p.jobs.Release(1)
-	return p.Warehouse.Run(ctx, job)
 }
 
 var errNoBucket = errors.New("a lake keeps its ledger and staged files in a bucket; set `bucket:` or --bucket, as in gs://acme-bqferry")

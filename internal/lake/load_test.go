@@ -311,17 +311,17 @@ func TestPartitioningByAFieldOfTheRecords(t *testing.T) {
 
 func TestAJobWhoseAnswerWasLostLandsOnce(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		for i, fault := range []error{warehousetest.ErrLostAnswer, errors.New("never sent"), warehouse.Mark(errors.New("quota"), warehouse.ErrThrottled)} {
+		for i, fault := range []error{warehousetest.ErrLostAnswer, errors.New("never sent")} {
 			r.put(hour(time.Duration(i)*20*day, "a.json"), ids(i))
 			r.wh.SetHook(warehousetest.Once("Run", fault))
-			if got := r.run(pipeline.Failed); got.Throttled != errors.Is(fault, warehouse.ErrThrottled) {
+			if got := r.run(pipeline.Failed); got.Throttled {
 				r.Errorf("%+v", got)
 			}
 			if got := r.run(pipeline.Loaded); got.Written != 1 {
 				r.Errorf("%+v", got)
 			}
 		}
-		r.wantQuery("SELECT id FROM HISTORY", "0 1 2")
+		r.wantQuery("SELECT id FROM HISTORY", "0 1")
 	})
 }
 

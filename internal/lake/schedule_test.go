@@ -125,42 +125,6 @@ func TestFilesOutsideTheLayoutAreReported(t *testing.T) {
 	r.wantText(r.run(pipeline.Failed).Message, "would be loaded twice")
 }
 
-func TestAnEventWaitsForOthersAfterAJobAndATickDoesNot(t *testing.T) {
-	r := cloud(t)
-	event := func(ctx context.Context, b *bucket.Bucket, key string) pipeline.Result {
-		req, ok := r.lake().Locate(b.URL(key))
-		if !ok {
-			t.Fatalf("%s was not located", key)
-		}
-		return r.lake().Run(ctx, req)
-	}
-	for i, key := range []string{hour(90*day, "a.json"), "undated.json"} {
-		r.put(key, ids(i))
-		r.want(event(t.Context(), r.source, key), pipeline.Loaded)
-		r.want(event(t.Context(), r.mirror(), key), pipeline.Unchanged)
-	}
-	for i := range 4 { // the pause is then at its longest
-		r.put("undated.json", ids(2+i))
-		r.ask(tick, pipeline.Loaded)
-	}
-	r.put("undated.json", ids(9))
-	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-	defer cancel()
-	r.want(event(ctx, r.source, "undated.json"), pipeline.Failed)
-	r.wantIDs("0 5")
-}
-
-func TestEventsKeepWithinTheDailyQuota(t *testing.T) {
-	h, elapsed := head{}, time.Duration(0)
-	for ; elapsed < day; h.N += 2 {
-		h.At = time.Now()
-		elapsed += time.Duration(gatherAfter(h))
-	}
-	if jobs := h.N / 2; jobs > 750 {
-		t.Errorf("endless events make %d jobs a day", jobs)
-	}
-}
-
 func TestAStuckPipelineHoldsUpNoOther(t *testing.T) {
 	r := cloud(t)
 	r.env.Jobs = semaphore.NewWeighted(1)

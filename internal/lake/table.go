@@ -49,9 +49,9 @@ func (r *run) openTable(ctx context.Context) (err error) {
 }
 
 func (r *run) openLedger() {
-	env := r.env
-	env.Warehouse = pooled{env.Warehouse, env.Jobs}
-	r.ledger = ledger.New[state](r.root, env, r.target.State().Table)
+	env, table := r.env, r.target.State().Table
+	env.Warehouse = paced{env.Warehouse, env.Jobs, r.starts, table.Partitioning.Grain != ""}
+	r.ledger = ledger.New[state](r.root, env, table)
 }
 
 func (r *run) checkViewName(ctx context.Context) error {

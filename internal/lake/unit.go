@@ -45,12 +45,21 @@ func (u *unit) failFile(err error) {
 	u.report.fail(err)
 }
 
+// leaveForLater is no failure of a tick, since a later tick takes the unit by itself.
+func (u *unit) leaveForLater(why error) {
+	if u.incomplete = true; u.req.Trigger != pipeline.Tick {
+		u.report.fail(why)
+	}
+}
+
 func (u *unit) sync(ctx context.Context) error {
 	var last head
 	for rejections := 0; ; {
-		err := untilFresh(func() (err error) {
-			last, err = u.syncLedger(ctx, u.plan)
-			return err
+		err := outlastRateLimit(ctx, func() error {
+			return untilFresh(func() (err error) {
+				last, err = u.syncLedger(ctx, u.plan)
+				return err
+			})
 		})
 		if errors.Is(err, warehouse.ErrBadData) && rejections < maxRejections {
 			u.rejection, rejections = err, rejections+1
@@ -60,6 +69,10 @@ func (u *unit) sync(ctx context.Context) error {
 			if err = wait.sleep(ctx); err == nil {
 				continue
 			}
+		}
+		if errors.Is(err, errReserve) {
+			u.leaveForLater(err)
+			return nil
 		}
 		if err != nil {
 			return err
@@ -120,8 +133,8 @@ func (u *unit) plan(ctx context.Context, h head, stage *bucket.Bucket) (*plan, e
 			return nil, err
 		}
 		if j == nil {
-			if wait := gatherAfter(h); u.req.Trigger == pipeline.Event && !begun && wait > 0 {
-				return nil, wait
+			if err := u.admit(ctx, h, begun); err != nil {
+				return nil, err
 			}
 			j = u.newJob(h.Loaded, stage, suspects)
 		}
@@ -137,7 +150,7 @@ func (u *unit) plan(ctx context.Context, h head, stage *bucket.Bucket) (*plan, e
 		j.records.Suspects = max(0, suspects-j.files)
 		j.next.Loaded = j.records.state
 		u.held.rows += j.next.Rows // another process may be the one to report them
-		return &j.next, nil
+		return &j.next, u.countJob(ctx, &j.next)
 	case j != nil && j.next.More: // none of them could be read
 		return u.plan(ctx, h, stage)
 	}

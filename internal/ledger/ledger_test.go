@@ -285,7 +285,7 @@ func TestOddUnitsAndStrayFiles(t *testing.T) {
 
 func TestSweepStageTakesOnlyOldFolders(t *testing.T) {
 	root := buckettest.Open(t, t.TempDir())
-	keep := []string{"stage/" + time.Now().UTC().Format(stageTime) + "-x/part", "stage/theirs/part"}
+	keep := []string{"stage/" + time.Now().UTC().Format(stampLayout) + "-x/part", "stage/theirs/part"}
 	for _, key := range append(keep, "stage/20200101T000000Z-x/part") {
 		buckettest.Put(t, root, key, "")
 	}

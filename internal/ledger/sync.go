@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -20,7 +19,6 @@ const (
 	maxPlanAge = 150 * 24 * time.Hour
 	// stageLife is how long staged files that nobody removed are kept.
 	stageLife = 48 * time.Hour
-	stageTime = "20060102T150405Z"
 )
 
 // ErrMiscount means that a job has landed, and is recorded, with other than the planned number of rows.
@@ -78,7 +76,7 @@ func (s *syncer[S]) step(ctx context.Context, planner Planner[S]) (done bool, er
 	}
 
 	id := rand.Text()
-	stage := "stage/" + time.Now().UTC().Format(stageTime) + "-" + id
+	stage := "stage/" + stamped(time.Now(), id)
 	plan, err := planner(ctx, head, s.root.Sub(stage))
 	if err != nil {
 		s.discard(ctx, &Plan[S]{Stage: stage})
@@ -200,8 +198,7 @@ func (l *Ledger[S]) discard(ctx context.Context, plan *Plan[S]) {
 func SweepStage(ctx context.Context, root *bucket.Bucket) error {
 	folders, _, err := root.Dir(ctx, "stage")
 	for _, folder := range folders {
-		stamp, _, _ := strings.Cut(path.Base(folder), "-")
-		if made, parseErr := time.Parse(stageTime, stamp); parseErr == nil && time.Since(made) > stageLife {
+		if made, ok := stampOf(folder); ok && time.Since(made) > stageLife {
 			err = errors.Join(err, root.Clear(ctx, folder))
 		}
 	}

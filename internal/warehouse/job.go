@@ -59,6 +59,8 @@ type Traits struct {
 	// Scheme is that of the URLs that a job can load.
 	Scheme  string
 	Formats []Format
+	// DailyJobs is how many jobs a table may have in a day, or 0 for any number.
+	DailyJobs int
 	// MaxDigits is the precision of the widest Parquet decimal that is read exactly.
 	MaxDigits int
 	// Nanoseconds is true if Parquet times in nanoseconds load, cut to microseconds.
