@@ -54,13 +54,17 @@ func listOf(element maker) maker {
 	}
 }
 
+func nested(r *rand.Rand) any { return object{"n": integer(r), "in": object{"text": text(r)}} }
+
+// plainMakers give values that Avro has too, and that mostly do not fit each other's columns.
+var plainMakers = []maker{integer, text, listOf(integer), nested}
+
 // steadyMakers give values that fit whichever column any of them would make.
 var steadyMakers = []maker{
-	integer, fraction, text, listOf(integer),
+	integer, fraction, text, listOf(integer), nested,
 	func(r *rand.Rand) any { return r.IntN(2) == 0 },
 	func(r *rand.Rand) any { return moment(r).Format(time.RFC3339Nano) },
 	func(r *rand.Rand) any { return moment(r).Format(time.DateOnly) },
-	func(r *rand.Rand) any { return object{"n": integer(r), "in": object{"text": text(r)}} },
 }
 
 // anyMaker returns a maker of any type, with objects whose own fields drift.
@@ -88,26 +92,44 @@ func anyMaker(r *rand.Rand, depth int) maker {
 // producer makes records whose fields come, go and change their types. Each has an id of its own.
 type producer struct {
 	random *rand.Rand
+	// plain keeps to the names and values that Avro can hold.
+	plain  bool
 	fields []field
 	made   int
 }
+
+// upheaved is how many of the first fields change their types together.
+const upheaved = 3
 
 type field struct {
 	key  string
 	make maker
 }
 
-// drift changes the schema a little.
+// drift changes the schema a little. Once there are records, it may also give several fields
+// new types at once, so that a row has more than one value to rescue.
 func (p *producer) drift() {
 	r := p.random
+	for len(p.fields) < upheaved {
+		p.fields = append(p.fields, field{fmt.Sprint("f", len(p.fields)), pick(r, plainMakers...)})
+	}
+	if p.made > 0 && r.IntN(2) == 0 {
+		for i := range upheaved {
+			p.fields[i].make = pick(r, plainMakers...)
+		}
+	}
 	for range 1 + r.IntN(3) {
-		switch i := r.IntN(len(p.fields) + 1); {
+		name, steadyMaker, drifting := pick(r, "f", "Camel", "with-dash", "größe"), pick(r, steadyMakers...), anyMaker(r, 0)
+		if p.plain {
+			name, steadyMaker, drifting = "Camel", pick(r, plainMakers...), pick(r, plainMakers...)
+		}
+		switch i := upheaved + r.IntN(len(p.fields)-upheaved+1); {
 		case i < len(p.fields) && !strings.HasPrefix(p.fields[i].key, steady):
-			p.fields[i].make = anyMaker(r, 0)
+			p.fields[i].make = drifting
 		case r.IntN(3) == 0:
-			p.fields = append(p.fields, field{fmt.Sprint(steady, len(p.fields)), pick(r, steadyMakers...)})
+			p.fields = append(p.fields, field{fmt.Sprint(steady, len(p.fields)), steadyMaker})
 		default:
-			p.fields = append(p.fields, field{fmt.Sprint(pick(r, "f", "Camel", "with-dash", "größe"), len(p.fields)), anyMaker(r, 0)})
+			p.fields = append(p.fields, field{fmt.Sprint(name, len(p.fields)), drifting})
 		}
 	}
 }

@@ -38,10 +38,19 @@ var errInjected = errors.New("an injected fault")
 func (p *process) gateWarehouse() warehouse.Warehouse {
 	connection := p.connect()
 	gated := warehousetest.Inject(connection, func(_ context.Context, c warehousetest.Call) error {
-		writes := c.Method != "Describe" && c.Method != "Query"
-		switch p.meet(call{service: "warehouse", what: c.Method + " " + c.Table, writes: writes, faults: []fault{lost, lost, throttled, outage}}) {
+		s, faults := stakeOf(c.Method != "Describe" && c.Method != "Query"), []fault{lost, lost, throttled, outage}
+		if c.Method == "Run" {
+			s, faults = landing, append(faults, lost, lost, lost, late, late)
+		}
+		switch p.meet(call{service: "warehouse", what: c.Method + " " + c.Table, stake: s, faults: faults}) {
 		case none:
 			return nil
+		case late:
+			p.pending.Go(func() {
+				time.Sleep(p.dice.upTo(longestDelay))
+				_, _ = connection.Run(p.ctx, c.Job) // nobody hears the answer
+			})
+			return errInjected
 		case lost:
 			return warehousetest.ErrLostAnswer
 		case throttled:
@@ -66,7 +75,7 @@ func (w *world) disturbBigQuery(_ context.Context, c bqtest.Call) error {
 		faults = []fault{throttled, outage}
 	}
 	reads := strings.Contains(strings.ToLower(c.Method), "get") || strings.Contains(strings.ToLower(c.Method), "list")
-	switch f := w.roll(call{who: "someone", service: "BigQuery's wire", what: c.Method + " " + c.Table, writes: !reads, faults: faults}); {
+	switch f := w.roll(call{who: "someone", service: "BigQuery's wire", what: c.Method + " " + c.Table, stake: stakeOf(!reads), faults: faults}); {
 	case f == none:
 		return nil
 	case f == lost:
@@ -108,7 +117,7 @@ func (p *process) gateStore(s *store, path string) string {
 		r.Host, r.Body = strings.TrimPrefix(s.Endpoint, "http://"), io.NopCloser(bytes.NewReader(body))
 		writes := r.Method != http.MethodGet && r.Method != http.MethodHead
 		what := r.Method + " " + r.URL.Path + " " + r.URL.Query().Get("name")
-		switch p.meet(call{service: "bucket", what: what, writes: writes, faults: []fault{lost, lost, late, throttled, outage}}) {
+		switch p.meet(call{service: "bucket", what: what, stake: stakeOf(writes), faults: []fault{lost, lost, late, throttled, outage}}) {
 		case none:
 			s.handler.ServeHTTP(w, r)
 		case lost:
@@ -165,7 +174,7 @@ func (p *process) relayRequests(client, server net.Conn) {
 		}
 		f, key := none, kmsg.Key(binary.BigEndian.Uint16(frame[4:]))
 		if slices.Contains([]kmsg.Key{kmsg.OffsetCommit, kmsg.OffsetFetch, kmsg.JoinGroup, kmsg.SyncGroup}, key) {
-			f = p.meet(call{service: "Kafka", what: key.Name(), writes: key == kmsg.OffsetCommit, faults: []fault{lost, lost, lost, late, late, outage}})
+			f = p.meet(call{service: "Kafka", what: key.Name(), stake: stakeOf(key == kmsg.OffsetCommit), faults: []fault{lost, lost, lost, late, late, outage}})
 		}
 		switch f {
 		case none:

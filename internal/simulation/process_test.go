@@ -44,15 +44,28 @@ func newDice(r *rand.Rand) *dice {
 	return &dice{random: rand.New(rand.NewPCG(r.Uint64(), 0)), chance: pick(r, 0.05, 0.1, 0.2), left: 4 + r.IntN(10)}
 }
 
-// roll returns one of the faults, or none. Reads are many and matter less, so they suffer less.
-func (d *dice) roll(writes bool, faults []fault) fault {
+// stake scales the chance that a call meets a fault.
+type stake float64
+
+const (
+	reading stake = 1.0 / 12 // there are many, and they matter less
+	writing stake = 1
+	// landing is of a job, whose outcome must never be guessed. There are few.
+	landing stake = 4
+)
+
+func stakeOf(writes bool) stake {
+	if writes {
+		return writing
+	}
+	return reading
+}
+
+// roll returns one of the faults, or none.
+func (d *dice) roll(s stake, faults []fault) fault {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	chance := d.chance
-	if !writes {
-		chance /= 12
-	}
-	if d.left == 0 || d.random.Float64() >= chance {
+	if d.left == 0 || d.random.Float64() >= d.chance*float64(s) {
 		return none
 	}
 	d.left--
@@ -75,12 +88,12 @@ func (d *dice) stop() {
 // call is a request to a service, which may suffer one of its faults.
 type call struct {
 	who, service, what string
-	writes             bool
+	stake              stake
 	faults             []fault
 }
 
 func (w *world) roll(c call) fault {
-	f := w.dice.roll(c.writes, c.faults)
+	f := w.dice.roll(c.stake, c.faults)
 	if f != none {
 		w.note("%s: %s at %s %s", c.who, f, c.service, c.what)
 		w.totals.add(fmt.Sprintf("%s: %s", c.service, f), 1)

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/bqferry/bqferry/internal/login"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/stream"
 )
@@ -20,9 +21,11 @@ const topic, group, streamTable = "t", "g", "streams.t"
 // topicModel is the topic, and what has been sent to it by partition and offset.
 type topicModel struct {
 	*world
-	kafka      *kfake.Cluster
-	client     *kgo.Client
-	producer   producer
+	kafka    *kfake.Cluster
+	client   *kgo.Client
+	producer producer
+	// avro is nil where messages are JSON.
+	avro       *avroWriter
 	partitions int
 	sent       int64
 	good, dead map[string]record
@@ -41,6 +44,9 @@ func simulateStream(w *world) {
 		c := config
 		// Sessions grow as the seed drags on, or a starved machine would lose each one before its commit.
 		c.SessionTimeout = pipeline.Duration(max(time.Second, time.Since(w.began)/10))
+		if m.avro != nil {
+			c.Encoding.Registry = &login.HTTP{URL: m.avro.registry.URL()}
+		}
 		c.Brokers = []string{p.gateKafka(m.kafka.ListenAddrs()[0])}
 		must(w, c.Resolve(""))
 		opened, err := stream.New(c, p.env)
@@ -84,6 +90,10 @@ func follow(p *process) {
 
 func newTopicModel(w *world) *topicModel {
 	m := &topicModel{world: w, producer: producer{random: w.random}, partitions: 1 + w.random.IntN(4), good: map[string]record{}, dead: map[string]record{}}
+	if m.producer.plain = w.oneIn(4); m.producer.plain {
+		m.avro = newAvroWriter(w)
+		w.totals.add("streams of Avro", 1)
+	}
 	var err error
 	m.kafka, err = kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(int32(m.partitions), topic), kfake.GroupMinSessionTimeout(time.Second))
 	must(w, err)
@@ -102,7 +112,11 @@ func (m *topicModel) produce() {
 		records = append(records, m.producer.next())
 	}
 	var messages []*kgo.Record
-	for _, r := range records {
+	for i, r := range records {
+		if m.avro != nil {
+			r = m.avro.encode(r)
+			records[i] = r
+		}
 		message := &kgo.Record{Partition: int32(m.random.IntN(m.partitions))}
 		if r.text != "" {
 			message.Value = []byte(r.text)

@@ -1,0 +1,62 @@
+//go:build cgo
+
+package simulation
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/sr"
+	"github.com/twmb/franz-go/pkg/sr/srfake"
+
+	"github.com/bqferry/bqferry/internal/decode/decodetest"
+)
+
+// avroWriter turns records of plainMakers into Confluent's Avro, with a schema for each shape.
+type avroWriter struct {
+	*world
+	registry *srfake.Registry
+	ids      map[string]int
+}
+
+func newAvroWriter(w *world) *avroWriter {
+	a := &avroWriter{world: w, registry: srfake.New(), ids: map[string]int{}}
+	w.Cleanup(a.registry.Close)
+	return a
+}
+
+// encode leaves a dead record as it is, which is no Avro either.
+func (a *avroWriter) encode(r record) record {
+	if r.fields == nil {
+		return r
+	}
+	schema := avroType("Event", r.fields)
+	if a.ids[schema] == 0 {
+		a.ids[schema] = len(a.ids) + 1
+		a.registry.SeedSchema(topic+"-value", a.ids[schema], a.ids[schema], sr.Schema{Schema: schema})
+	}
+	header := binary.BigEndian.AppendUint32([]byte{0}, uint32(a.ids[schema]))
+	r.text = string(header) + string(decodetest.NewAvro(a, schema).Encode(a, r.text))
+	return r
+}
+
+func avroType(name string, value any) string {
+	switch value := value.(type) {
+	case json.Number:
+		return `"long"`
+	case []any:
+		return `{"type":"array","items":"long"}`
+	case object:
+		var fields []string
+		for _, key := range slices.Sorted(maps.Keys(value)) {
+			fields = append(fields, fmt.Sprintf(`{"name":%q,"type":%s}`, key, avroType(name+"_"+key, value[key])))
+		}
+		return fmt.Sprintf(`{"type":"record","name":%q,"fields":[%s]}`, name, strings.Join(fields, ","))
+	default:
+		return `"string"`
+	}
+}
