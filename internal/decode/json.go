@@ -152,7 +152,12 @@ func (d *JSON) value(via step, start int, h *hint) (end int, misfit row.Cause) {
 	switch {
 	case c == '"' && f.Type != row.JSON:
 		var text []byte
-		text, end = d.string(start)
+		if text, end = d.plainString(start); end == failed {
+			if n, ok := d.b.PutEscaped(f, d.data[start+1:]); ok {
+				return start + n + 2, ""
+			}
+			text, end = d.escapedString(start + 1)
+		}
 		fits = end != failed && !d.unpaired && d.b.PutUTF8(f, text)
 	case c == '{' && f.Type == row.Record:
 		return d.record(via, start, h)

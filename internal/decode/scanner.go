@@ -123,12 +123,20 @@ func (s *scanner) key(i int) (key []byte, next int) {
 
 // string returns a string's text, which is valid until the next one is read.
 func (s *scanner) string(i int) (text []byte, next int) {
+	if text, next = s.plainString(i); next != failed {
+		return text, next
+	}
+	return s.escapedString(i + 1)
+}
+
+// plainString is string for one with no escapes. For any other it returns failed, and records no error.
+func (s *scanner) plainString(i int) (text []byte, next int) {
 	s.unpaired = false
 	rest := s.data[i+1:]
 	if n := row.PlainPrefix(rest); n < len(rest) && rest[n] == '"' {
 		return rest[:n], i + n + 2
 	}
-	return s.escapedString(i + 1)
+	return nil, failed
 }
 
 func (s *scanner) escapedString(i int) (text []byte, next int) {

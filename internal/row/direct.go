@@ -3,7 +3,10 @@ package row
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 	"unicode/utf8"
+
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // These are Put for the commonest values. Where the column is of the value's own type they build
@@ -34,6 +37,26 @@ func (b *Builder) PutUTF8(f *Field, s []byte) bool {
 	}
 	b.putBytes(f, s)
 	return true
+}
+
+// PutEscaped is PutUTF8 for the JSON string that s starts with, after its opening quote. It decodes
+// straight into the row, and returns the place of the closing quote. In any other case than a sound
+// string for a STRING column it writes nothing, and returns false.
+func (b *Builder) PutEscaped(f *Field, s []byte) (end int, ok bool) {
+	if f.Type != String || f.MaxLength != 0 {
+		return 0, false
+	}
+	buf := appendVarint(b.buf, f.tag)
+	at, width := len(buf), protowire.SizeVarint(uint64(len(s)))
+	buf = slices.Grow(buf, width+len(s))[:at+width]
+	b.buf = buf[:len(b.buf)]
+	text, end, unpaired := UnescapeJSON(buf[len(buf):], s)
+	if unpaired || end == len(s) || s[end] != '"' || !b.claim(f, String) {
+		return 0, false
+	}
+	b.buf = buf[:len(buf)+len(text)]
+	b.putSize(at, width)
+	return end, true
 }
 
 // PutInt is Put(f, Int(n)).

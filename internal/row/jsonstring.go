@@ -69,7 +69,7 @@ func UnescapeJSON(buf, s []byte) (text []byte, end int, unpaired bool) {
 	for i, n := 0, 0; ; {
 		if i+1 >= len(s) || s[i] != '\\' {
 			i, n = unescapeWords(text, s, i, n)
-			if i+16 > len(s) {
+			if i+18 > len(s) {
 				plain := copy(text[n:], s[i:i+PlainPrefix(s[i:])])
 				i, n = i+plain, n+plain
 			}
@@ -99,23 +99,24 @@ func UnescapeJSON(buf, s []byte) (text []byte, end int, unpaired bool) {
 // unescapeWords is the inner loop, apart so that it has the registers to itself. It goes on from s[i]
 // and text[n] over plain bytes and short escapes, and stops at anything else or near the end.
 func unescapeWords(text, s []byte, i, n int) (int, int) {
-	text, s = text[:len(s):len(s)], s[:len(s):len(s)]
-	for i+16 <= len(s) {
-		words := (*[16]byte)(s[i : i+16])
-		*(*[16]byte)(text[n : n+16]) = *words
-		plain := 0
-		found := specials(binary.LittleEndian.Uint64(words[:8]))
-		if found == 0 {
-			if plain, found = 8, specials(binary.LittleEndian.Uint64(words[8:])); found == 0 {
-				i, n = i+16, n+16
-				continue
-			}
+	for i+18 <= len(s) {
+		from, to := (*[18]byte)(s[i:i+18:i+18]), (*[17]byte)(text[n:n+17:n+17])
+		*(*[16]byte)(to[:]) = [16]byte(from[:])
+		var plain int
+		if found := specials(binary.LittleEndian.Uint64(from[:])); found != 0 {
+			plain = bits.TrailingZeros64(found) >> 3
+		} else if found := specials(binary.LittleEndian.Uint64(from[8:])); found != 0 {
+			plain = bits.TrailingZeros64(found)>>3 + 8
+		} else {
+			i, n = i+16, n+16
+			continue
 		}
-		plain += bits.TrailingZeros64(found) >> 3
-		if i, n = i+plain, n+plain; i+1 >= len(s) || s[i] != '\\' || shortEscapes[s[i+1]] == 0 {
-			break
+		c := shortEscapes[from[plain+1]]
+		if c == 0 || from[plain] != '\\' {
+			return i + plain, n + plain
 		}
-		text[n], i, n = shortEscapes[s[i+1]], i+2, n+1
+		to[plain] = c
+		i, n = i+plain+2, n+plain+1
 	}
 	return i, n
 }

@@ -129,7 +129,7 @@ func (c *Config) resolveBrokers() error {
 
 var (
 	brokerAddress = regexp.MustCompile(`^([\w.-]+|\[[\w:.%]+\]):\d{1,5}$`)
-	topicName     = regexp.MustCompile(`^[\w.-]{1,249}$`)
+	topicName     = regexp.MustCompile(`^[\w.-]+$`)
 )
 
 func (c *Config) resolveTopics() (err error) {
@@ -145,7 +145,7 @@ func (c *Config) resolveTopics() (err error) {
 		key, c.topics = "topic", []string{c.Topic}
 	}
 	for _, topic := range c.topics {
-		if !topicName.MatchString(topic) {
+		if !topicName.MatchString(topic) || len(topic) > 249 {
 			return pipeline.BadKey(key, "%q is not a topic's name, which has only letters, digits and . _ -", topic)
 		}
 	}

@@ -42,6 +42,13 @@ type chunk struct {
 	decoded
 	// grows says that decoding stopped at a message whose table has to change first.
 	grows bool
+	// unready are the sinks whose tables have yet to be created, or to get bqferry's own columns.
+	unready []*sink
+}
+
+// stale reports whether the chunk must be decoded again, now that its tables have changed.
+func (c *chunk) stale() bool {
+	return c.grows || slices.ContainsFunc(c.unready, func(s *sink) bool { return s.state.Schema != s.table.State().Schema })
 }
 
 // decoder turns rounds of messages into rows, on every core.
@@ -65,13 +72,11 @@ func (d *decoder) decode(ctx context.Context, works []*work) error {
 	if err := d.pass(ctx, chunks, false); err != nil {
 		return err
 	}
-	if growing := slices.DeleteFunc(slices.Clone(chunks), func(c *chunk) bool { return !c.grows }); len(growing) > 0 {
-		if err := d.evolve(ctx, growing); err != nil {
-			return err
-		}
-		if err := d.pass(ctx, growing, true); err != nil {
-			return err
-		}
+	if err := d.evolve(ctx, chunks); err != nil {
+		return err
+	}
+	if err := d.pass(ctx, slices.DeleteFunc(slices.Clone(chunks), func(c *chunk) bool { return !c.stale() }), true); err != nil {
+		return err
 	}
 	for _, c := range chunks {
 		w := c.work
@@ -109,7 +114,19 @@ func (d *decoder) evolve(ctx context.Context, chunks []*chunk) error {
 	defer func() { d.workers <- w }()
 	shapes := make(map[*table]*row.Shape)
 	var order []*table
+	shapeOf := func(s *sink) *row.Shape {
+		if shapes[s.table] == nil {
+			shapes[s.table], order = row.NewShape(s.state.Schema), append(order, s.table)
+		}
+		return shapes[s.table]
+	}
 	for _, c := range chunks {
+		for _, s := range c.unready {
+			shapeOf(s)
+		}
+		if !c.grows {
+			continue
+		}
 		w.outputs, w.last = nil, nil
 		for _, record := range c.records {
 			out, body, err := w.route(ctx, record)
@@ -118,11 +135,8 @@ func (d *decoder) evolve(ctx context.Context, chunks []*chunk) error {
 			} else if err != nil {
 				return err
 			}
-			if shapes[out.table] == nil {
-				shapes[out.table], order = row.NewShape(out.state.Schema), append(order, out.table)
-			}
-			if out.decoder != nil && out.state.Grows {
-				out.decoder.Infer(shapes[out.table], body)
+			if shape := shapeOf(out.sink); out.decoder != nil && out.state.Grows {
+				out.decoder.Infer(shape, body)
 			}
 		}
 	}
@@ -157,7 +171,10 @@ type sink struct {
 }
 
 func (w *worker) decode(ctx context.Context, c *chunk, final bool) error {
-	c.decoded, c.grows = decoded{}, false
+	for _, s := range c.spans {
+		s.free()
+	}
+	c.decoded, c.grows, c.unready = decoded{}, false, nil
 	w.outputs, w.last, w.topic = nil, nil, append(w.topic[:0], c.work.topic...)
 	defer func() { w.outputs, w.last = nil, nil }()
 	for _, record := range c.records {
@@ -179,9 +196,6 @@ func (w *worker) decode(ctx context.Context, c *chunk, final bool) error {
 				c.skipped.Expired++
 			}
 		case errors.Is(err, errGrows):
-			for _, s := range c.spans {
-				s.free()
-			}
 			c.grows = true
 			return nil
 		default:
@@ -219,8 +233,11 @@ func (w *worker) encode(ctx context.Context, c *chunk, record *kgo.Record, final
 		b.Abort()
 		return err
 	}
-	if !final && (!out.ready || b.Grows() && out.state.Grows) {
+	if !final && b.Grows() && out.state.Grows {
 		return errGrows
+	}
+	if !out.ready {
+		out.ready, c.unready = true, append(c.unready, out.sink)
 	}
 	out.fill(b, w.topic, record)
 	if out.deleted != nil {

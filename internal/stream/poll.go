@@ -25,8 +25,17 @@ const (
 	lookInterval = 250 * time.Millisecond
 )
 
-// roundBytes bounds a round. Two are in memory at a time, each with its messages and its rows.
-func roundBytes() int { return min(max(runtime.GOMAXPROCS(0), 2)*8<<20, 32<<20) }
+// roundBytes bounds the messages of a round. Its rows are in memory beside those of the round before.
+func roundBytes() int { return min(max(runtime.GOMAXPROCS(0), 2)*5<<20, 32<<20) }
+
+// weight is a message's share of a round. Small ones count for half of the memory that they take.
+func weight(record *kgo.Record) int {
+	bytes := len(record.Value) + len(record.Key)
+	for _, header := range record.Headers {
+		bytes += len(header.Key) + len(header.Value)
+	}
+	return max(bytes, (bytes+recordOverhead*(1+len(record.Headers)/4))/2)
+}
 
 // round is the messages that are decoded together, and then appended together.
 type round struct {
@@ -156,10 +165,7 @@ func (p *poller) add(id partitionID, records []*kgo.Record) error {
 	w := p.advance(owned, next)
 	w.records = append(w.records, records...)
 	for _, record := range records {
-		p.bytes += len(record.Value) + len(record.Key) + recordOverhead
-		for _, header := range record.Headers {
-			p.bytes += len(header.Key) + len(header.Value)
-		}
+		p.bytes += weight(record)
 	}
 	return nil
 }

@@ -38,7 +38,7 @@ func (d *decoder) decodeAll(ctx context.Context, source messages, each func(*wor
 		return each(w)
 	}
 	err := source(ctx, func(record *kgo.Record) error {
-		if records, size = append(records, record), size+len(record.Value)+recordOverhead; size < roundBytes() {
+		if records, size = append(records, record), size+weight(record); size < roundBytes() {
 			return nil
 		}
 		return finish()
