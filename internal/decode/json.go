@@ -55,6 +55,7 @@ func (d *JSON) Decode(b *row.Builder, record []byte) error {
 		d.schema, d.top, d.hints = schema, hint{}, make([]hint, schema.FieldCount())
 	}
 	d.b, d.steps = b, d.steps[:0]
+	b.Expect(len(record))
 	return d.close(d.object(i, d.schema, &d.top))
 }
 
@@ -194,6 +195,7 @@ func (d *JSON) record(via step, start int, h *hint) (end int, misfit row.Cause) 
 }
 
 // list writes all of a list or none of it, since leaving out an element would shift the others.
+// One that outgrows the row is rescued, as its text may well be smaller.
 func (d *JSON) list(key, start int, h *hint) (end int, misfit row.Cause) {
 	if d.at(start) != '[' {
 		return d.skip(start, d.depth()), row.TypeMismatch
@@ -202,7 +204,9 @@ func (d *JSON) list(key, start int, h *hint) (end int, misfit row.Cause) {
 	d.steps = append(d.steps, step(key))
 	i, done := d.first(start, ']')
 	for index := 0; !done && misfit == ""; index++ {
-		i, misfit = d.value(^step(index), i, h)
+		if i, misfit = d.value(^step(index), i, h); d.b.Oversize() {
+			misfit = row.TooLarge
+		}
 		i, done = d.next(i, ']')
 	}
 	d.steps = d.steps[:len(d.steps)-1]

@@ -244,7 +244,10 @@ func (s *scanner) scalar(start int, shape *row.Shape) (end int) {
 	case 'f':
 		end = s.literal(start, "false")
 	default:
-		if _, _, end = s.number(start); end != failed {
+		var small bool
+		if _, small, end = s.number(start); small {
+			kind = row.KindInt
+		} else if end != failed {
 			kind, text = row.KindNumber, s.data[start:end]
 		}
 	}

@@ -1,6 +1,7 @@
 package row
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -57,16 +58,16 @@ func (b *Builder) Start(batch *Batch) {
 	}
 	b.stamps++
 	b.stamp, b.partition, b.grows = b.stamps, math.MaxInt64, false
-	b.rescues.truncate(0)
+	b.rescues.text = b.rescues.text[:0]
 }
 
 // Schema returns the schema of the row being written.
 func (b *Builder) Schema() *Schema { return b.batch.Schema }
 
-// Oversize reports whether the row has passed MaxRow, so that a decoder whose input can expand
-// may stop early. Commit will refuse it.
+// Oversize reports whether the row, with what it has rescued, has passed MaxRow. A decoder whose
+// input can expand should then stop, or undo some of it.
 func (b *Builder) Oversize() bool {
-	return b.MaxRow > 0 && (len(b.buf)-len(b.batch.Buf) > b.MaxRow || len(b.rescues.text) > b.MaxRow)
+	return b.MaxRow > 0 && len(b.buf)-len(b.batch.Buf)+len(b.rescues.text) > b.MaxRow
 }
 
 // Has reports whether the record being written has a value for f.
@@ -105,6 +106,26 @@ func (b *Builder) putBytes(f *Field, s []byte) {
 	b.buf = append(appendVarint(appendVarint(b.buf, f.tag), uint64(len(s))), s...)
 }
 
+// beginBytes begins a value that is to be written in place, with room for about so many bytes.
+// Its results are for putSize.
+func (b *Builder) beginBytes(f *Field, about int) (at, width int) {
+	b.buf = appendVarint(b.buf, f.tag)
+	at, width = len(b.buf), protowire.SizeVarint(uint64(about))
+	b.buf = reserve(b.buf, width+about)[:at+width]
+	return at, width
+}
+
+// Expect makes room for a row of about so many bytes.
+func (b *Builder) Expect(bytes int) { b.buf = reserve(b.buf, bytes) }
+
+// reserve is slices.Grow for a buffer that may become huge. That grows by quarters, and clears what it adds.
+func reserve[T any](buf []T, n int) []T {
+	if n <= cap(buf)-len(buf) {
+		return buf
+	}
+	return append(make([]T, 0, 2*len(buf)+n+n/4), buf...)
+}
+
 // Mark is a place in a row that the Builder can go back to.
 type Mark struct {
 	buf, rescues int
@@ -112,12 +133,12 @@ type Mark struct {
 }
 
 // Mark returns the present place, to be taken before a list's first element.
-func (b *Builder) Mark() Mark { return Mark{len(b.buf), len(b.rescues.entries), b.stamp} }
+func (b *Builder) Mark() Mark { return Mark{len(b.buf), len(b.rescues.text), b.stamp} }
 
 // Undo takes back all that was written to f since m, the rescues within it too.
 func (b *Builder) Undo(f *Field, m Mark) {
 	b.buf, b.stamp, b.set[f.ID] = b.buf[:m.buf], m.stamp, 0
-	b.rescues.truncate(m.rescues)
+	b.rescues.text = b.rescues.text[:m.rescues]
 }
 
 // Begin opens a value of the RECORD column f, which unless REPEATED must not have one yet.
@@ -199,10 +220,11 @@ func (b *Builder) finish() error {
 		if b.rescued == nil {
 			return &Dead{cause, string(first), "the value fits no column, and the table has no " + RescuedColumn + " column to keep it"}
 		}
-		b.scratch = b.rescues.appendObject(b.scratch[:0])
-		b.putBytes(b.rescued, b.scratch)
+		at, width := b.beginBytes(b.rescued, len(b.rescues.text))
+		b.buf = b.rescues.appendObject(b.buf, len(b.batch.Buf)+cmp.Or(b.MaxRow, math.MaxInt32))
+		b.putSize(at, width)
 	}
-	if b.width = b.putSize(len(b.batch.Buf)+1, b.width); b.Oversize() {
+	if b.width = b.putSize(len(b.batch.Buf)+1, b.width); b.MaxRow > 0 && (len(b.buf)-len(b.batch.Buf) > b.MaxRow || len(b.rescues.text) > b.MaxRow) {
 		return &Dead{TooLarge, "", fmt.Sprintf("the row takes more than %d MiB once encoded", b.MaxRow>>20)}
 	}
 	return nil

@@ -208,16 +208,20 @@ func (b *Builder) inWindow(f *Field, micros int64) bool {
 }
 
 func (b *Builder) putJSON(f *Field, v *Value) bool {
-	b.scratch = b.scratch[:0]
 	text := v.Bytes
 	if v.Kind != KindJSON {
-		b.scratch = v.AppendJSON(b.scratch)
+		b.scratch = v.AppendJSON(b.scratch[:0])
 		text = b.scratch
 	}
-	start := len(b.scratch)
+	start := len(b.buf)
+	at, width := b.beginBytes(f, len(text))
 	var ok bool
-	b.scratch, ok = b.json.append(b.scratch, text)
-	return ok && b.keepBytes(f, b.scratch[start:])
+	if b.buf, ok = b.json.append(b.buf, text); !ok {
+		b.buf = b.buf[:start]
+		return false
+	}
+	b.putSize(at, width)
+	return true
 }
 
 // putRange reads "[start, end)", where either may be UNBOUNDED or NULL.

@@ -47,7 +47,7 @@ func TestRescue(t *testing.T) {
 	for record, want := range map[string]string{
 		`{"id":1,"ID":1}`:                        `{"id":"1"}`,
 		`{"id":12,"id":1}`:                       `{"id":"12","_rescued":{"id":1}}`,
-		`{"id":1,"ID":2,"id":3,"id":4,"id#2":5}`: `{"id":"1","_rescued":{"ID":2,"id":3,"id#2":4,"id#2#2":5}}`,
+		`{"id":1,"ID":2,"id":3,"id":4,"id#2":5}`: `{"id":"1","_rescued":{"ID":2,"id":3,"id#3":4,"id#2":5}}`,
 		`{"id":"x","id":2}`:                      `{"id":"2","_rescued":{"id":"x"}}`,
 		`{"items":[{"n":1},{"n":"x","m":2}]}`:    `{"items":[{"n":"1"},{}],"_rescued":{"items.1.n":"x","items.1.m":2}}`,
 		`{"items":[{"n":"x"},3]}`:                `{"_rescued":{"items":[{"n":"x"},3]}}`,

@@ -215,6 +215,9 @@ func parseFloat(text []byte) (float64, bool) {
 // exactInJSON reports whether a JSON column gives a number back as the same number. It holds
 // 64-bit integers, signed or not, and doubles.
 func exactInJSON(text []byte) bool {
+	if _, short := shortFloat(text); short {
+		return true
+	}
 	d, _ := parseDecimal(text)
 	if d.len() <= 15 && d.point > -300 && d.point < 300 {
 		return true

@@ -3,10 +3,7 @@ package row
 import (
 	"encoding/binary"
 	"math"
-	"slices"
 	"unicode/utf8"
-
-	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // These are Put for the commonest values. Where the column is of the value's own type they build
@@ -46,15 +43,14 @@ func (b *Builder) PutEscaped(f *Field, s []byte) (end int, ok bool) {
 	if f.Type != String || f.MaxLength != 0 {
 		return 0, false
 	}
-	buf := appendVarint(b.buf, f.tag)
-	at, width := len(buf), protowire.SizeVarint(uint64(len(s)))
-	buf = slices.Grow(buf, width+len(s))[:at+width]
-	b.buf = buf[:len(b.buf)]
-	text, end, unpaired := UnescapeJSON(buf[len(buf):], s)
+	start := len(b.buf)
+	at, width := b.beginBytes(f, len(s))
+	text, end, unpaired := UnescapeJSON(b.buf[len(b.buf):], s)
 	if unpaired || end == len(s) || s[end] != '"' || !b.claim(f, String) {
+		b.buf = b.buf[:start]
 		return 0, false
 	}
-	b.buf = buf[:len(buf)+len(text)]
+	b.buf = b.buf[:len(b.buf)+len(text)]
 	b.putSize(at, width)
 	return end, true
 }

@@ -1,7 +1,6 @@
 package row
 
 import (
-	"bytes"
 	"hash/maphash"
 	"slices"
 )
@@ -19,6 +18,7 @@ var hashSeed = maphash.MakeSeed()
 // It returns false for a repeated key or half a surrogate pair, which the column cannot hold.
 func (c *jsonCopier) append(dst, text []byte) ([]byte, bool) {
 	c.keys, c.objects = c.keys[:0], c.objects[:0]
+	var name []byte // the latest string
 	for len(text) > 0 {
 		n := 1
 		switch first := text[0]; {
@@ -26,13 +26,17 @@ func (c *jsonCopier) append(dst, text []byte) ([]byte, bool) {
 			text = text[1:]
 			continue
 		case first == '"':
-			var unpaired bool
-			if c.name, n, unpaired = UnescapeJSON(c.name, text[1:]); unpaired {
-				return dst, false
+			n = PlainPrefix(text[1:])
+			if name = text[1 : 1+n]; text[1+n] != '"' {
+				var unpaired bool
+				if c.name, n, unpaired = UnescapeJSON(c.name, text[1:]); unpaired {
+					return dst, false
+				}
+				name = c.name
 			}
 			n += len(`""`)
 		case first == ':':
-			c.keys = append(c.keys, maphash.Bytes(hashSeed, c.name))
+			c.keys = append(reserve(c.keys, 1), maphash.Bytes(hashSeed, name))
 		case first == '{':
 			c.objects = append(c.objects, len(c.keys))
 		case first == '}':
@@ -40,7 +44,9 @@ func (c *jsonCopier) append(dst, text []byte) ([]byte, bool) {
 				return dst, false
 			}
 		case first == '-' || first-'0' < 10:
-			n = len(text) - len(bytes.TrimLeft(text, "+-.0123456789Ee"))
+			for n < len(text) && text[n] > ' ' && text[n] != ',' && text[n] != ']' && text[n] != '}' {
+				n++
+			}
 			if !exactInJSON(text[:n]) {
 				dst, text = AppendJSONString(dst, text[:n]), text[n:]
 				continue

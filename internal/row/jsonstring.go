@@ -3,7 +3,6 @@ package row
 import (
 	"encoding/binary"
 	"math/bits"
-	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf16"
@@ -65,7 +64,7 @@ var shortEscapes = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f
 // JSON and has no UTF-8 form: it stays spelled as its escape, and unpaired is set.
 func UnescapeJSON(buf, s []byte) (text []byte, end int, unpaired bool) {
 	// No escape is shorter than its meaning, so n never passes i.
-	text = slices.Grow(buf[:0], len(s))[:len(s)]
+	text = reserve(buf[:0], len(s))[:len(s)]
 	for i, n := 0, 0; ; {
 		if i+1 >= len(s) || s[i] != '\\' {
 			i, n = unescapeWords(text, s, i, n)

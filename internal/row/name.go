@@ -99,6 +99,13 @@ func fold(name string) string { return string(appendFolded(nil, []byte(name))) }
 // appendFolded appends a form of name that all its spellings in upper and lower case share.
 func appendFolded(dst, name []byte) []byte {
 	for len(name) > 0 {
+		if c := name[0]; c < utf8.RuneSelf {
+			if c-'A' < 26 {
+				c += 'a' - 'A'
+			}
+			dst, name = append(dst, c), name[1:]
+			continue
+		}
 		r, n := utf8.DecodeRune(name)
 		dst = utf8.AppendRune(dst, unicode.ToLower(unicode.ToUpper(r)))
 		name = name[n:]

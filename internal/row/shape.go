@@ -1,5 +1,7 @@
 package row
 
+import "unicode/utf8"
+
 // Evolution stops at these sizes, and what does not get a column is rescued.
 const (
 	MaxColumns      = 2000
@@ -16,6 +18,7 @@ type Shape struct {
 	fields   []*Shape
 	byKey    map[string]*Shape // folded
 	element  *Shape
+	inList   bool    // this is an element
 	declared *Column // by a schema, without its Fields
 	wider    Type    // what an inferred column must widen to
 
@@ -59,7 +62,7 @@ func (s *Shape) note(sight sights) {
 
 // Field returns the place of an object's member.
 func (s *Shape) Field(key []byte) *Shape {
-	if s == nil {
+	if s == nil || len(key) > utf8.UTFMax*maxDescription {
 		return nil
 	}
 	if child := s.byKey[string(key)]; child != nil {
@@ -101,7 +104,10 @@ func (s *Shape) Element() *Shape {
 		return nil
 	}
 	if s.element == nil {
-		s.element = &Shape{known: s.known, depth: s.depth, room: s.room}
+		s.element = &Shape{known: s.known, depth: s.depth, room: s.room, inList: true}
+	}
+	if s.inList {
+		return nil // a list of lists is JSON, whatever they hold
 	}
 	return s.element
 }

@@ -189,13 +189,14 @@ func TestLargeMessages(t *testing.T) {
 			`{"id":1,"s":"` + strings.Repeat("x", maxMessage-15) + `"}`,
 			`{"id":9,"s":"` + strings.Repeat("x", maxMessage-14) + `"}`,
 			strings.Repeat("\xff", maxMessage),
-			`{"id":9,"f":[0.5` + strings.Repeat(",1", 2<<20) + `]}`,
-			`{"id":2}`,
+			`{"id":2,"f":[0.5` + strings.Repeat(",1", 2<<20) + `]}`, // 18 MiB as a column, so it is rescued
+			`{"id":9` + strings.Repeat(`,"id":0`, 1<<20) + `}`,
+			`{"id":3}`,
 		} {
 			f.send(&kgo.Record{Topic: "big", Value: []byte(value)})
 		}
-		f.run("written=3 dead=3")
-		f.hasEachOnce(3)
+		f.run("written=4 dead=3 skipped=0 rescued=1")
+		f.hasEachOnce(4)
 		f.rows("raw.t_dead", "SELECT cause, truncated FROM TABLE ORDER BY _kafka_offset",
 			`{"cause":"too_large","truncated":true}`, `{"cause":"invalid_json","truncated":false}`, `{"cause":"too_large","truncated":false}`)
 	})
@@ -225,6 +226,7 @@ func TestRowsThatBigQueryRefuses(t *testing.T) {
 	f.run("written=900 dead=100")
 	f.rows("raw.t_dead", "SELECT cause, COUNT(DISTINCT _kafka_offset) AS n FROM TABLE WHERE errorMessage LIKE '%not this one%' GROUP BY 1",
 		`{"cause":"rejected","n":"100"}`)
+	f.rows("raw.t_dead", "SELECT payloadString FROM TABLE WHERE _kafka_offset = 993", `{"payloadString":"{\"id\":993}"}`)
 	f.verified()
 }
 
