@@ -62,6 +62,14 @@ func TestADownloadGoesOnFromWhereItBrokeOrStalled(t *testing.T) {
 		if _, err := b.ReadAll(t.Context(), "k"); err == nil {
 			t.Errorf("%s joined two versions", b)
 		}
+		o = must(b.Stat(t.Context(), "k"))
+		server.SetHook(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+			r.Header.Del("Range")
+			next.ServeHTTP(w, r)
+		})
+		if _, err := b.Ranges(t.Context(), o).ReadAt(got, 2000); err == nil {
+			t.Errorf("%s took an object's start for a range", b)
+		}
 	}
 }
 

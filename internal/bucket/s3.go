@@ -20,6 +20,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"gocloud.dev/blob/s3blob"
 )
 
@@ -29,6 +30,8 @@ type s3Store struct {
 	bucket     *string
 	encryption tmtypes.ServerSideEncryption
 	kmsKey     *string
+	// askForChecksum has a download bring its checksum without the SDK checking it, unless the URL turns that off.
+	askForChecksum []func(*s3.Options)
 }
 
 // openS3 lets gocloud read the URL's options and AWS's standard credential chain, and keeps its client.
@@ -44,6 +47,7 @@ func openS3(ctx context.Context, l Location) (store, error) {
 	defer opened.Close()
 	var client *s3.Client
 	opened.As(&client)
+	checksums := client.Options().ResponseChecksumValidation != aws.ResponseChecksumValidationWhenRequired
 	client = s3.New(client.Options(), func(o *s3.Options) {
 		o.Region = cmp.Or(o.Region, "us-east-1")
 		o.Retryer = retry.AddWithMaxBackoffDelay(retry.AddWithMaxAttempts(o.Retryer, attempts), 4*time.Second)
@@ -57,6 +61,9 @@ func openS3(ctx context.Context, l Location) (store, error) {
 		o.RequestChecksumCalculation = client.Options().RequestChecksumCalculation
 		o.FailTimeout = time.Minute // to abort an upload whose context has ended
 	})}
+	if checksums {
+		s.askForChecksum = append(s.askForChecksum, s3.WithAPIOptions(smithyhttp.SetHeaderValue("X-Amz-Checksum-Mode", "ENABLED")))
+	}
 	for _, kind := range types.ServerSideEncryptionAes256.Values() {
 		if strings.EqualFold(string(kind), query.Get("ssetype")) {
 			s.encryption = tmtypes.ServerSideEncryption(kind)

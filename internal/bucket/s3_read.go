@@ -19,12 +19,10 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
 func (s *s3Store) read(ctx context.Context, key string) (*Reader, error) {
-	out, err := s.client.GetObject(ctx, &s3.GetObjectInput{Bucket: s.bucket, Key: &key},
-		s3.WithAPIOptions(smithyhttp.SetHeaderValue("X-Amz-Checksum-Mode", "ENABLED")))
+	out, err := s.client.GetObject(ctx, &s3.GetObjectInput{Bucket: s.bucket, Key: &key}, s.askForChecksum...)
 	if err != nil {
 		return nil, s3Error(err, "s3:GetObject")
 	}
@@ -51,6 +49,9 @@ func (s *s3Store) getRange(ctx context.Context, key, version string, from, to in
 	}
 	if !sameContent(s3Object(key, nil, out.ETag, out.LastModified).Version, version) {
 		return nil, errors.Join(ErrChanged, out.Body.Close())
+	}
+	if from > 0 && !strings.HasPrefix(aws.ToString(out.ContentRange), fmt.Sprintf("bytes %d-", from)) {
+		return nil, errors.Join(errors.New("the server, or a proxy before it, does not send ranges"), out.Body.Close())
 	}
 	return out.Body, nil
 }
