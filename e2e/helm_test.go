@@ -174,6 +174,17 @@ func TestChartBackfill(t *testing.T) {
 	}
 }
 
+func TestChartAsTheDocsUseIt(t *testing.T) {
+	w := chartWorkspace(t)
+	for page, file := range map[string]string{"README.md": "bqferry.yaml", "docs/deploy.md": "my-values.yaml"} {
+		blocks := codeBlock.FindAllStringSubmatch(readPage(t, page), -1)
+		w.write(file, blocks[slices.IndexFunc(blocks, func(block []string) bool { return block[1] == "yaml" })][2])
+	}
+	script := strings.NewReplacer("helm install", "helm template", "helm upgrade --install", "helm template", "deploy/helm", "./helm", "kubectl apply --filename -", "cat").
+		Replace(shellExamples(t, "docs/deploy.md", "## Kubernetes", "## Networking"))
+	w.follow(fmt.Sprintf("PATH=%q:$PATH\n%s", filepath.Dir(testenv.Program(t, "helm")), script), "^kind: ScaledObject", "^kind: Job")
+}
+
 func TestChartRefusals(t *testing.T) {
 	w := chartWorkspace(t)
 	for setting, want := range map[string]string{

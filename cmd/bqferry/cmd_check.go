@@ -26,6 +26,9 @@ data. It exits with 2 if the config is wrong, and with 1 if a check fails.`,
 			}
 			checks := []pipeline.Check{{What: "valid, with " + console.Count(int64(len(s.entries)), "pipeline", "pipelines")}}
 			if offline {
+				if err := checkWarehouseURL(ctx, s.config); err != nil {
+					return err
+				}
 				a.report.Checks("config", checks)
 				return nil
 			}

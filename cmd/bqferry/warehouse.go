@@ -50,6 +50,18 @@ func openWarehouse(ctx context.Context, c *config.Config, need access) (openedWa
 		backoff.WithBackOff(backoff.NewConstantBackOff(100*time.Millisecond)), backoff.WithMaxElapsedTime(3*time.Second))
 }
 
+// checkWarehouseURL validates BigQuery's options, which opening does without the network.
+func checkWarehouseURL(ctx context.Context, c *config.Config) error {
+	if !c.IsBigQuery() {
+		return nil
+	}
+	w, err := openWarehouse(ctx, c, toLook)
+	if err != nil {
+		return err
+	}
+	return w.Close()
+}
+
 func openDuckDB(ctx context.Context, path string, need access) (none openedWarehouse, _ error) {
 	w, err := duckdb.Open(ctx, path)
 	switch {

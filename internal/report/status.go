@@ -87,7 +87,9 @@ func (r *Report) History(p fleet.Detail) {
 	if r.json {
 		return
 	}
-	r.out.Line("\n%s -> %s", p.Source, p.Table)
+	if p.Source != "" { // the lake of an earlier load may have had several
+		r.out.Line("\n%s -> %s", p.Source, p.Table)
+	}
 	if len(p.Runs) > 0 {
 		r.out.Line("")
 		table := r.out.Table("RAN", "BY", "OUTCOME", "ROWS", "TOOK", "")
