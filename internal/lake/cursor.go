@@ -152,14 +152,14 @@ func (r *run) due(c *cursor, found tree, recent span, limit int) []*task {
 	whole := make(map[string]bool)
 	found.days, found.undated = slices.Clone(found.days), slices.Clone(found.undated)
 	for _, folder := range owed[:min(limit, len(owed))] {
-		at, into := r.layout.place(folder), &found.undated
+		at := r.layout.place(folder)
 		if whole[at.unit()] = true; at.dated {
-			into = &found.days
-		}
-		if !slices.Contains(*into, folder) {
-			*into = append(*into, folder)
+			found.days = append(found.days, folder)
+		} else {
+			found.undated = append(found.undated, folder)
 		}
 	}
+	found.sort()
 	tasks := found.tasks(recent)
 	for _, t := range tasks {
 		if whole[t.unit] {

@@ -120,11 +120,14 @@ func (u *unit) copyErrors(ctx context.Context, have state) error {
 
 // covers reports whether a folder of the source is among the task's.
 func (u *unit) covers(folder string) bool {
-	if u.flat {
-		return slices.Contains(u.folders, folder)
+	if !u.flat {
+		at := u.layout.place(folder)
+		if folder = at.dayFolder; !at.dated {
+			return false
+		}
 	}
-	at := u.layout.place(folder)
-	return at.dated && slices.Contains(u.folders, at.dayFolder)
+	_, found := slices.BinarySearch(u.folders, folder)
+	return found
 }
 
 // wantedCopies returns the copies that the task's folders should have, by cause and key.

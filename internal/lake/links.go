@@ -35,7 +35,10 @@ type naming struct {
 	// routes are in the order that they were met, and byTarget has their indexes.
 	routes   []route
 	byTarget map[string][]int
-	aliases  map[string]string
+	// known is how many of them the table had met before this source.
+	known int
+	// aliases are the URLs in the source of what the table knows by another, which is their value.
+	aliases map[string]string
 }
 
 func (n *naming) add(p route) {
@@ -78,14 +81,14 @@ func (n *naming) meet(p, kept route, isFolder bool) bool {
 	return true
 }
 
-// findAliases sets r.aliases, given the routes that the table has met. It returns those with the source's new ones.
-func (r *run) findAliases(ctx context.Context, known []route) ([]route, error) {
-	if r.aliases = map[string]string{}; r.source.Scheme != bucket.Folder {
-		return known, nil
-	}
-	n := &naming{byTarget: map[string][]int{}, aliases: r.aliases}
+// nameSource sets the source beside the routes that the table has met, which are only ever added to.
+func (r *run) nameSource(ctx context.Context, known []route) error {
+	n := &naming{known: len(known), byTarget: map[string][]int{}, aliases: map[string]string{}}
 	for _, p := range known {
 		n.add(p)
+	}
+	if r.names = n; r.source.Scheme != bucket.Folder {
+		return nil
 	}
 	source := r.routeOf("")
 	if r.only != "" {
@@ -94,15 +97,15 @@ func (r *run) findAliases(ctx context.Context, known []route) ([]route, error) {
 		} else {
 			n.meetLinkToFile(file)
 		}
-		return n.routes, nil
+		return nil
 	}
 	if !n.meet(source, source, true) {
-		return n.routes, nil
+		return nil
 	}
 	for folders := []string{""}; len(folders) > 0; folders = folders[1:] {
 		links, err := r.source.Links(ctx, folders[0], r.passesOver)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		for _, link := range links {
 			key, isFolder := strings.CutSuffix(link, "/")
@@ -113,7 +116,7 @@ func (r *run) findAliases(ctx context.Context, known []route) ([]route, error) {
 			}
 		}
 	}
-	return n.routes, nil
+	return nil
 }
 
 // meetLinkToFile leaves out a link into a hidden folder. Stores like git-annex's keep equal files as one there.
@@ -128,9 +131,9 @@ func (r *run) routeOf(key string) route {
 }
 
 // isAlias reports whether the table knows a file or folder of the source by another URL.
-func (r *run) isAlias(url string) bool {
+func (n *naming) isAlias(url string) bool {
 	for ; url != ""; url = folderOf(url) {
-		if r.aliases[url] != "" {
+		if n.aliases[url] != "" {
 			return true
 		}
 	}
@@ -139,7 +142,7 @@ func (r *run) isAlias(url string) bool {
 
 // elsewhere returns the table's names for the source's aliases, where those are outside the source.
 func (r *run) elsewhere() (urls []string) {
-	for _, name := range r.aliases {
+	for _, name := range r.names.aliases {
 		if _, within := r.source.Join(r.only).Key(name); !within {
 			urls = append(urls, name)
 		}

@@ -42,8 +42,7 @@ type run struct {
 	// knownOnly leaves out the files that the ledger has never had.
 	knownOnly bool
 	own       locations
-	// aliases are the URLs in the source of what the table knows by another, which is their value.
-	aliases map[string]string
+	names     *naming
 
 	// A file's error copies are in errors, at CAUSE/errorsWithin/KEY.
 	errors       *bucket.Bucket
@@ -110,14 +109,16 @@ func (r *run) openSource(ctx context.Context, source bucket.Location, template s
 	}
 	r.errorsWithin, r.causes = within, sync.OnceValues(func() ([]string, error) { return r.listCauses(ctx) })
 	r.own, r.template = r.cfg.ownFiles(r.root.Location, source), template
-	if r.layout, err = newLayout(template, source); err != nil || source.Scheme != bucket.Folder {
+	if r.layout, err = newLayout(template, source); err != nil {
 		return err
 	}
-	h, err := r.head(ctx, sourcesUnit)
-	if err == nil {
-		_, err = r.findAliases(ctx, h.Loaded.Routes)
+	var h head
+	if source.Scheme == bucket.Folder {
+		if h, err = r.head(ctx, sourcesUnit); err != nil {
+			return err
+		}
 	}
-	return err
+	return r.nameSource(ctx, h.Loaded.Routes)
 }
 
 // namedFile returns the name of the source, if it is a file.
@@ -139,7 +140,7 @@ func (r *run) namedFile(ctx context.Context) (string, error) {
 // takes reports whether an object of the source or the mirror is a data file of this run.
 func (r *run) takes(o bucket.Object) bool {
 	if r.only != "" {
-		return o.Key == r.only && len(r.aliases) == 0
+		return o.Key == r.only && len(r.names.aliases) == 0
 	}
 	return isData(o) && !r.leavesOut(o.Key)
 }
@@ -148,7 +149,7 @@ func (r *run) takes(o bucket.Object) bool {
 func (r *run) passesOver(folder string) bool { return hidden(folder) || r.leavesOut(folder) }
 
 func (r *run) leavesOut(key string) bool {
-	return len(r.own) > 0 && r.own.has(r.source.URL(key)) || len(r.aliases) > 0 && r.isAlias(r.source.URL(key))
+	return len(r.own) > 0 && r.own.has(r.source.URL(key)) || len(r.names.aliases) > 0 && r.names.isAlias(r.source.URL(key))
 }
 
 // load is a run of any trigger.

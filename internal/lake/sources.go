@@ -49,10 +49,10 @@ func (r *run) knownSources(ctx context.Context) ([]knownSource, error) {
 func (r *run) register(ctx context.Context, table warehouse.Table) error {
 	planner := func(ctx context.Context, h head, _ *bucket.Bucket) (*plan, error) {
 		next, isNew, err := r.withSource(h.Loaded)
-		if err == nil {
-			next.Routes, err = r.findAliases(ctx, h.Loaded.Routes)
+		if err == nil && len(h.Loaded.Routes) != r.names.known {
+			err = r.nameSource(ctx, h.Loaded.Routes)
 		}
-		if err != nil || !isNew && len(next.Routes) == len(h.Loaded.Routes) {
+		if next.Routes = r.names.routes; err != nil || !isNew && len(next.Routes) == len(h.Loaded.Routes) {
 			return nil, err
 		}
 		if h.N == 0 && row.Index(table.Columns, row.LoadIDColumn) >= 0 {

@@ -14,7 +14,7 @@ import (
 type task struct {
 	unit string
 	// folders each name the unit's day, and are read with all below them that is in the window.
-	// Those of a flat task are read alone.
+	// Those of a flat task are read alone. They are in order.
 	folders []string
 	window  span
 	flat    bool
@@ -57,10 +57,14 @@ func (r *run) discover(ctx context.Context, window span) (tree, error) {
 		r.report.sourceDown.Store(err != nil)
 		err = r.walk(ctx, r.mirror, window, &found)
 	}
-	slices.Sort(found.days)
-	slices.Sort(found.undated)
-	found.days, found.undated = slices.Compact(found.days), slices.Compact(found.undated)
+	found.sort()
 	return found, err
+}
+
+func (t *tree) sort() {
+	slices.Sort(t.days)
+	slices.Sort(t.undated)
+	t.days, t.undated = slices.Compact(t.days), slices.Compact(t.undated)
 }
 
 func (r *run) walk(ctx context.Context, b *bucket.Bucket, window span, found *tree) error {
