@@ -75,6 +75,8 @@ type attempt struct {
 	files       []*file
 
 	scratch []string
+	// scratchColumns counts the columns that the scratch tables were made with.
+	scratchColumns int
 	// origins are pairs of a staged file and its source, for messages.
 	origins []string
 }

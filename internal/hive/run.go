@@ -253,6 +253,9 @@ func (a *attempt) settle(ctx context.Context, rep *report, leavePool func()) (er
 			rep.add(plan)
 			a.env.Observer.Landed(plan.Counts, rep.Time)
 		}
+		if errors.Is(err, warehouse.ErrJobFailed) && planErr == nil && a.outgrown(ctx) {
+			continue
+		}
 		if _, passed := errors.AsType[*pass](err); passed || planErr == nil {
 			return err
 		}

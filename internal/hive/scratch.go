@@ -12,6 +12,7 @@ import (
 
 	"github.com/bqferry/bqferry/internal/ledger"
 	"github.com/bqferry/bqferry/internal/pipeline"
+	"github.com/bqferry/bqferry/internal/row"
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
 
@@ -39,12 +40,19 @@ func (a *attempt) scratchName() string {
 // newScratch creates a table that a job can copy into the given one.
 func (a *attempt) newScratch(ctx context.Context, like warehouse.Table) (string, error) {
 	name := a.scratchName()
-	a.scratch = append(a.scratch, name)
+	a.scratch, a.scratchColumns = append(a.scratch, name), row.Count(like.Columns)
 	_, err := a.w.Ensure(ctx, warehouse.Spec{
 		Name: name, Columns: like.Columns, Kind: string(pipeline.Table), Partitioning: like.Partitioning, ClusterBy: like.ClusterBy,
 		Expires: time.Now().Add(scratchLife),
 	})
 	return name, err
+}
+
+// outgrown reports whether the table has got columns since the scratch tables were made, which fails a copy.
+func (a *attempt) outgrown(ctx context.Context) bool {
+	a.growing.Lock()
+	defer a.growing.Unlock()
+	return a.scratchColumns > 0 && a.describe(ctx) == nil && row.Count(a.knownColumns()) > a.scratchColumns
 }
 
 // dropScratch removes the attempt's scratch tables, but for one that a plan names, even if ctx has ended.

@@ -20,6 +20,7 @@ import (
 	"github.com/bqferry/bqferry/internal/bqtest"
 	"github.com/bqferry/bqferry/internal/bucket/buckettest"
 	"github.com/bqferry/bqferry/internal/pipeline"
+	"github.com/bqferry/bqferry/internal/row"
 	"github.com/bqferry/bqferry/internal/secret"
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
@@ -188,4 +189,22 @@ func TestQuotaErrorsAreWaitedOut(t *testing.T) {
 			t.Fatal("no job was refused")
 		}
 	}
+}
+
+func TestAColumnAddedDuringATransferDoesNotFailIt(t *testing.T) {
+	on(t, []string{onDTS}, func(w *world) {
+		w.put("dt=2022-08-15/a.parquet", 1, 2)
+		var once sync.Once
+		w.server.SetHook(func(ctx context.Context, call bqtest.Call) (err error) {
+			if call.Method == "StartManualTransferRuns" {
+				once.Do(func() {
+					_, err = w.env.Warehouse.Ensure(ctx, warehouse.Spec{Name: table, Columns: []row.Column{{Name: "added", Type: row.Bool}}})
+				})
+			}
+			return err
+		})
+		w.load(wasLoaded)
+		w.selects("id, added", `{"id":"1","added":null}`, `{"id":"2","added":null}`)
+		w.isTidy()
+	})
 }
