@@ -49,3 +49,17 @@ func TestTheSpoolNeitherDoublesNorHidesRows(t *testing.T) {
 	}
 	gives(t, w, "FROM raw.t ORDER BY id", `{"id":"1"}`, `{"id":"2"}`, `{"id":"3"}`)
 }
+
+func TestATrickleReachesTheFile(t *testing.T) {
+	w := fresh(t)
+	f, table := w.(handle).file, ensure(t, w, warehouse.Spec{Name: "raw.t"}, justID)
+	must(t, put(t, w, table, `{"id":1}`))
+	logged := func() bool { info, err := os.Stat(f.path + ".wal"); return err == nil && info.Size() > 0 }
+	if must(t, f.sweep(t.Context())); !logged() {
+		t.Fatal("a checkpoint came before it was due")
+	}
+	f.nextCheckpoint.Store(0)
+	if must(t, f.sweep(t.Context())); logged() {
+		t.Fatal("no checkpoint came")
+	}
+}

@@ -17,6 +17,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	duck "github.com/duckdb/duckdb-go/v2"
 	"github.com/dustin/go-humanize"
@@ -56,11 +57,11 @@ type file struct {
 	layouts sync.Map
 	listing listing
 
-	memory      atomic.Int64 // DuckDB's limit, in MiB
-	mostMemory  int64        // the limit that DuckDB would choose
-	lastCreated atomic.Int64
-	lastSweep   atomic.Int64
-	handles     int // guarded by opened
+	memory                    atomic.Int64 // DuckDB's limit, in MiB
+	mostMemory                int64        // the limit that DuckDB would choose
+	lastCreated               atomic.Int64
+	lastSweep, nextCheckpoint atomic.Int64
+	handles                   int // guarded by opened
 }
 
 // opened has the files of this process, by path. DuckDB's lock keeps out only other processes.
@@ -162,6 +163,7 @@ func (f *file) start(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	f.nextCheckpoint.Store(time.Now().Add(checkpointEvery).Unix())
 	return f.sweep(ctx)
 }
 

@@ -16,11 +16,30 @@ const (
 	// streamLife is how long a buffered stream lives without an append or a flush, as on BigQuery.
 	streamLife = 7 * 24 * time.Hour
 	sweepEvery = time.Hour
+	// Checkpoints are checkpointEvery apart, or further, so as to take one part in checkpointShare of the time.
+	checkpointEvery, checkpointShare = time.Minute, 100
 )
+
+// checkpoint moves logged rows into the file, if that is due and nothing is writing. DuckDB holds them
+// in memory until then, and by itself waits for a large log, which a trickle takes hours to fill.
+func (f *file) checkpoint(ctx context.Context) {
+	start := time.Now()
+	if start.Unix() < f.nextCheckpoint.Load() || !f.writers.TryAcquire(allWriters) {
+		return
+	}
+	defer f.writers.Release(allWriters)
+	if conn, done, err := f.connect(ctx); err == nil {
+		_, err = conn.ExecContext(context.WithoutCancel(ctx), "CHECKPOINT")
+		f.noteIfClosed(err) // in any case the log keeps the rows
+		done()
+	}
+	f.nextCheckpoint.Store(time.Now().Add(max(checkpointEvery, checkpointShare*time.Since(start))).Unix())
+}
 
 // sweep removes what BigQuery would let expire: idle streams, scratch tables and old partitions.
 // It does nothing if it has run lately. The caller holds no turn.
 func (f *file) sweep(ctx context.Context) error {
+	f.checkpoint(ctx)
 	now, last := time.Now(), f.lastSweep.Load()
 	if now.Sub(time.Unix(last, 0)) < sweepEvery || !f.lastSweep.CompareAndSwap(last, now.Unix()) {
 		return nil
