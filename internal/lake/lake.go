@@ -6,7 +6,8 @@
 //	and in the same job as the marker that hides the load before it.
 //
 // Every trigger is only a hint about which units to sync. A sync settles the unit's last job, and
-// only then brings the mirror up to date, lists it, converts what has changed and plans a job.
+// only then brings the mirror up to date, lists it, converts what has changed and plans a job. It
+// does so a bounded number of files at a time, so that a unit of any size takes the same memory.
 // The error bucket and the cursor follow from the ledger, so losing either loses no data.
 package lake
 

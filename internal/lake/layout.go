@@ -247,23 +247,3 @@ func folderOf(key string) string {
 	folder, _ := split(key)
 	return folder
 }
-
-// notData matches the names of hidden files, Hadoop's folder markers, the keys and headers that
-// Kafka Connect writes beside the values, and a DuckDB warehouse kept among the data.
-var notData = regexp.MustCompile(`^[_.]|_\$folder\$$|\.(?:keys|headers)\.\w+(?:\.\w+)?$|\.duckdb(?:\.wal)?$`)
-
-// hidden reports whether a folder is, or is in, one that a writer keeps for itself, like _temporary.
-func hidden(folder string) bool {
-	for name := range strings.SplitSeq(folder, "/") {
-		if strings.HasPrefix(name, ".") || strings.HasPrefix(name, "_") && !strings.Contains(name, "=") {
-			return true
-		}
-	}
-	return false
-}
-
-func isData(o bucket.Object) bool {
-	folder, name := split(o.Key)
-	marker := o.Size == 0 && strings.Contains(name, "=") && !strings.Contains(name, ".")
-	return !marker && !notData.MatchString(name) && !hidden(folder)
-}

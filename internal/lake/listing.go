@@ -45,8 +45,8 @@ type leg struct {
 	sourceSum, copySum checksum
 }
 
-// lister gives a task's data files a round at a time, so that a unit of any size takes the same
-// memory. It brings the mirror up to date as it goes, unless the run is dry.
+// lister gives a task's data files a round at a time.
+// It brings the mirror up to date as it goes, unless the run is dry.
 type lister struct {
 	*unit
 	legs  []*leg

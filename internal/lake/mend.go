@@ -150,21 +150,17 @@ func (l *Lake) Dismiss(ctx context.Context, period pipeline.Period) (files int64
 }
 
 func (u *unit) dismiss(ctx context.Context) error {
-	var last head
-	err := untilFresh(func() (err error) {
-		last, err = u.syncLedger(ctx, func(ctx context.Context, h head, _ *bucket.Bucket) (*plan, error) {
-			records := make(map[string]record)
-			err := u.eachErrorFile(ctx, u.shelf, h.Loaded, func(key string, r record) {
-				if r.Dismissed = true; u.covers(folderOf(key)) {
-					records[u.source.URL(key)] = r
-				}
-			})
-			if err != nil {
-				return nil, err
+	last, err := u.syncLedger(ctx, func(ctx context.Context, h head, _ *bucket.Bucket) (*plan, error) {
+		records := make(map[string]record)
+		err := u.eachErrorFile(ctx, u.shelf, h.Loaded, func(key string, r record) {
+			if r.Dismissed = true; u.covers(folderOf(key)) {
+				records[u.source.URL(key)] = r
 			}
-			return u.shelf.planRecords(ctx, h.Loaded, records, u.stamp())
 		})
-		return err
+		if err != nil {
+			return nil, err
+		}
+		return u.shelf.planRecords(ctx, h.Loaded, records, u.stamp())
 	})
 	if err != nil {
 		return err

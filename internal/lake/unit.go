@@ -45,48 +45,54 @@ func (u *unit) failFile(err error) {
 	u.report.fail(err)
 }
 
-// leaveForLater is no failure of a tick, since a later tick takes the unit by itself.
-func (u *unit) leaveForLater(why error) {
-	if u.incomplete = true; u.req.Trigger != pipeline.Tick {
-		u.report.fail(why)
-	}
-}
-
 func (u *unit) sync(ctx context.Context) error {
-	var last head
-	for rejections := 0; ; {
-		err := outlastRateLimit(ctx, func() error {
-			return untilFresh(func() (err error) {
-				last, err = u.syncLedger(ctx, u.plan)
-				return err
-			})
-		})
-		if errors.Is(err, warehouse.ErrBadData) && rejections < maxRejections {
-			u.rejection, rejections = err, rejections+1
-			continue
+	last, err := u.land(ctx)
+	if errors.Is(err, errReserve) {
+		if u.incomplete = true; u.req.Trigger != pipeline.Tick { // a later tick takes the unit by itself
+			u.report.fail(err)
 		}
-		if wait, ok := errors.AsType[gathering](err); ok {
-			if err = wait.sleep(ctx); err == nil {
-				continue
-			}
-		}
-		if errors.Is(err, errReserve) {
-			u.leaveForLater(err)
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		break
+		return nil
+	}
+	if err != nil {
+		return err
 	}
 	u.report.held(u.held, u.cfg.AdHoc && u.mends == nil)
 	u.noteGone()
 	return u.tidy(ctx, last)
 }
 
+// land syncs the ledger until nothing is left to plan, through rejections and waits.
+func (u *unit) land(ctx context.Context) (last head, err error) {
+	for rejections := 0; ; {
+		err = outlastRateLimit(ctx, func() (err error) {
+			last, err = u.syncLedger(ctx, u.plan)
+			return err
+		})
+		if errors.Is(err, warehouse.ErrBadData) && rejections < maxRejections {
+			u.rejection, rejections = err, rejections+1
+			continue
+		}
+		wait, gathers := errors.AsType[gathering](err)
+		if !gathers {
+			return last, err
+		}
+		if err := wait.sleep(ctx); err != nil {
+			return last, err
+		}
+	}
+}
+
 // syncLedger is the ledger's Sync, and reports what landed. Where nothing may be written, it plans
 // once, and carries on as if that plan had landed.
-func (u *unit) syncLedger(ctx context.Context, planner ledger.Planner[state]) (head, error) {
+func (u *unit) syncLedger(ctx context.Context, planner ledger.Planner[state]) (last head, err error) {
+	err = untilFresh(func() (err error) {
+		last, err = u.syncOnce(ctx, planner)
+		return err
+	})
+	return last, err
+}
+
+func (u *unit) syncOnce(ctx context.Context, planner ledger.Planner[state]) (head, error) {
 	var done ledger.Report[state]
 	var err error
 	if u.writes() {

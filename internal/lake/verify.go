@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/console"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
@@ -200,11 +201,11 @@ func (l *load) differenceFrom(inView []shownLoad) (what string, force bool) {
 
 func (u *unit) verifyFix(l *load, force bool) string {
 	if l.failed() {
-		return "correct the file and upload it again, or run `bqferry errors dismiss " + u.cfg.Name + "`"
+		return "correct the file and upload it again, or run `bqferry errors dismiss " + console.ShellWord(u.cfg.Name) + "`"
 	}
-	command := "bqferry run " + u.cfg.Name
+	command := "bqferry run " + console.ShellWord(u.cfg.Name)
 	if u.cfg.AdHoc {
-		command = fmt.Sprintf("bqferry load %q %s", l.url, u.cfg.Table)
+		command = "bqferry load " + console.ShellWord(l.url) + " " + console.ShellWord(u.cfg.Table)
 	} else if l.place.dated {
 		command += fmt.Sprintf(" --from %s --to %[1]s", l.place.name())
 	}
@@ -212,4 +213,24 @@ func (u *unit) verifyFix(l *load, force bool) string {
 		command += " --force"
 	}
 	return command
+}
+
+// shownLoad is a load that the view shows.
+type shownLoad struct {
+	shown
+	url      string
+	distinct int64
+}
+
+// shownLoads asks the warehouse for the loads of this source that the view shows. from is the
+// query's FROM and WHERE.
+func (r *run) shownLoads(ctx context.Context, from string) (loads []shownLoad, err error) {
+	sql := "SELECT _source_file, _source_version, _load_id, COUNT(*), COUNT(DISTINCT _source_line) " + from +
+		" AND _source_file >= ? AND _source_file < ? GROUP BY _source_file, _source_version, _load_id"
+	folder := folderOf(r.source.URL("x"))
+	err = r.env.Warehouse.Query(ctx, sql, []any{folder + "/", folder + "0"}, func(rec warehouse.Record) error {
+		loads = append(loads, shownLoad{shown{rec.Int(2), rec.Text(1), rec.Int(3)}, rec.Text(0), rec.Int(4)})
+		return nil
+	})
+	return loads, err
 }

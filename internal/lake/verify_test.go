@@ -85,3 +85,13 @@ func TestStatusAndCheck(t *testing.T) {
 		r.wantText(fmt.Sprint(r.lake().Check(r.Context())), ".json is outside the layout")
 	})
 }
+
+func TestVerifyQuotesTheCommandThatItSuggests(t *testing.T) {
+	r := local(t)
+	r.cfg.AdHoc = true
+	r.put("$HOME `id`.json", ids(1))
+	r.run(pipeline.Loaded)
+	r.query("DELETE FROM HISTORY")
+	v := must(r.lake().Verify(t.Context(), pipeline.Period{}))
+	r.wantText(v.Differences[0].Fix, "bqferry load '"+r.source.URL("$HOME `id`.json")+"' raw.t --force")
+}
