@@ -48,8 +48,9 @@ func (f *file) Run(ctx context.Context, job warehouse.Job) (int64, error) {
 	defer end()
 	var o outcome
 	var known bool
-	err = f.transact(ctx, func(t *tx) {
-		known = t.one("SELECT loaded, failure, bad_data FROM _bqferry.jobs WHERE id = ?", []any{job.ID}, &o.loaded, &o.failure, &o.badData)
+	err = f.read(ctx, func(t *tx) {
+		// DuckDB plans a statement that has an argument twice.
+		known = t.one("SELECT loaded, failure, bad_data FROM _bqferry.jobs WHERE id = "+literal(job.ID), nil, &o.loaded, &o.failure, &o.badData)
 	})
 	if err == nil && !known {
 		o, err = f.run(ctx, job)

@@ -28,14 +28,16 @@ func (f *file) Query(ctx context.Context, query string, args []any, each func(wa
 	}
 	defer done()
 	defer func() { f.noteIfClosed(err) }()
-	reads, err := onlyReads(conn, query)
+	reads, integers, err := classify(conn, query)
 	if err != nil {
 		return plain(err)
 	}
 	var rows *sql.Rows
 	var record *duckType
 	if reads {
-		record, query = printable(ctx, conn, query, args)
+		if !integers {
+			record, query = printable(ctx, conn, query, args)
+		}
 		err = f.withMemory(ctx, func() (err error) {
 			rows, err = conn.QueryContext(ctx, query, args...) //nolint:sqlclosecheck,rowserrcheck // by emit
 			return err
@@ -51,8 +53,8 @@ func (f *file) Query(ctx context.Context, query string, args []any, each func(wa
 	return emit(rows, record, each)
 }
 
-// onlyReads reports whether the query is a single SELECT.
-func onlyReads(conn *sql.Conn, query string) (reads bool, err error) {
+// classify reports whether the query is a single SELECT, and whether it gives only integers, as a count does.
+func classify(conn *sql.Conn, query string) (reads, integers bool, err error) {
 	err = conn.Raw(func(c any) error {
 		statement, err := c.(*duck.Conn).Prepare(query)
 		if _, fromDuckDB := errors.AsType[*duck.Error](err); fromDuckDB {
@@ -60,11 +62,17 @@ func onlyReads(conn *sql.Conn, query string) (reads bool, err error) {
 		} else if err != nil { // several statements
 			return nil
 		}
-		kind, err := statement.(*duck.Stmt).StatementType()
-		reads = kind == duck.STATEMENT_TYPE_SELECT
+		prepared := statement.(*duck.Stmt)
+		kind, err := prepared.StatementType()
+		columns, _ := prepared.ColumnCount()
+		reads, integers = kind == duck.STATEMENT_TYPE_SELECT, columns > 0
+		for i := range columns {
+			typ, _ := prepared.ColumnType(i) // it is invalid where it depends on an argument
+			integers = integers && typ == duck.TYPE_BIGINT
+		}
 		return errors.Join(err, statement.Close())
 	})
-	return reads, err
+	return reads, integers, err
 }
 
 // change runs a user's own statement, which may write to or alter any table, while nothing else does.
@@ -114,7 +122,7 @@ func printable(ctx context.Context, conn *sql.Conn, query string, args []any) (*
 	// Only the parser can tell a ; that ends the query from one in its text or its comments.
 	for inner := query; ; inner = inner[:strings.LastIndexByte(inner, ';')] {
 		outer := "SELECT " + strings.Join(values, ", ") + " FROM (\n" + inner + "\n)"
-		if valid, _ := onlyReads(conn, outer); valid {
+		if valid, _, _ := classify(conn, outer); valid {
 			return record, outer
 		} else if !strings.Contains(inner, ";") {
 			return nil, query

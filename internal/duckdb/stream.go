@@ -110,7 +110,7 @@ func (s *stream) spool(ctx context.Context, b *row.Batch) error {
 		return err
 	}
 	defer s.f.writers.Release(1)
-	if err := s.f.transact(ctx, func(t *tx) { t.flushed(s.id, s.created) }); err != nil {
+	if err := s.f.read(ctx, func(t *tx) { t.flushed(s.id, s.created) }); err != nil {
 		return err
 	}
 	return s.f.spool.put(ctx, s.id, s.end, b)

@@ -28,11 +28,7 @@ func (f *file) checkpoint(ctx context.Context) {
 		return
 	}
 	defer f.writers.Release(allWriters)
-	if conn, done, err := f.connect(ctx); err == nil {
-		_, err = conn.ExecContext(context.WithoutCancel(ctx), "CHECKPOINT")
-		f.noteIfClosed(err) // in any case the log keeps the rows
-		done()
-	}
+	_ = f.read(context.WithoutCancel(ctx), func(t *tx) { t.exec("CHECKPOINT") }) // if it fails, the log keeps the rows
 	f.nextCheckpoint.Store(time.Now().Add(max(checkpointEvery, checkpointShare*time.Since(start))).Unix())
 }
 

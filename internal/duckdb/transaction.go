@@ -44,7 +44,7 @@ func (f *file) lock(ctx context.Context, name string) (func(), error) {
 
 func key(n warehouse.Name) string { return strings.ToLower(n.Dataset + "." + n.Table) }
 
-// tx is a transaction that keeps its first error, after which it does nothing.
+// tx is a run of statements that keeps its first error, after which it does nothing.
 type tx struct {
 	f    *file
 	ctx  context.Context //nolint:containedctx // it lives as long as one call
@@ -96,32 +96,39 @@ func (t *tx) fail(err error) {
 	}
 }
 
-// transact runs do in a transaction, and again if that ran out of memory. Ending ctx interrupts a
-// statement but never the commit, so an error means that nothing changed, unless DuckDB has closed the file.
-func (f *file) transact(ctx context.Context, do func(*tx)) error {
+// read runs do on a connection, and again if that ran out of memory. Each statement stands alone.
+func (f *file) read(ctx context.Context, do func(*tx)) error {
 	return f.withMemory(ctx, func() error {
 		conn, done, err := f.connect(ctx)
 		if err != nil {
 			return err
 		}
 		defer done()
-		t, calm := &tx{f: f, ctx: ctx, conn: conn}, context.WithoutCancel(ctx)
-		if _, err := conn.ExecContext(calm, "BEGIN"); err != nil {
-			return err
+		t := &tx{f: f, ctx: ctx, conn: conn}
+		do(t)
+		return t.err
+	})
+}
+
+// transact is read within a transaction. Ending ctx interrupts a statement but never the commit, so
+// an error means that nothing changed, unless DuckDB has closed the file.
+func (f *file) transact(ctx context.Context, do func(*tx)) error {
+	return f.read(ctx, func(t *tx) {
+		calm := context.WithoutCancel(ctx)
+		if _, t.err = t.conn.ExecContext(calm, "BEGIN"); t.err != nil {
+			return
 		}
 		if do(t); t.err != nil {
-			_, _ = conn.ExecContext(calm, "ROLLBACK") // a failed statement may have ended the transaction
-			return t.err
+			_, _ = t.conn.ExecContext(calm, "ROLLBACK") // a failed statement may have ended the transaction
+			return
 		}
-		_, err = conn.ExecContext(calm, "COMMIT")
-		switch {
+		switch _, t.err = t.conn.ExecContext(calm, "COMMIT"); {
 		case t.changes == nil:
-		case err == nil:
+		case t.err == nil:
 			f.listing.apply(t.changes)
 		default:
 			f.listing.forget()
 		}
-		return err
 	})
 }
 
