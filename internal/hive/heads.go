@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/csv"
+	"errors"
 	"fmt"
 	"io"
 	"regexp"
@@ -142,6 +143,7 @@ var columnWord = regexp.MustCompile(`^[\pL_][\pL\pM\pN_ -]*$`)
 func (r *run) nameFields(f *file, fields []string) error {
 	known := r.knownColumns()
 	named := 0
+	spaced := len(fields) > 1 && !slices.ContainsFunc(fields[1:], func(field string) bool { return !strings.HasPrefix(field, " ") })
 	for i, field := range fields {
 		if row.Index(known, field) < 0 {
 			fields[i] = strings.TrimSpace(field)
@@ -154,6 +156,8 @@ func (r *run) nameFields(f *file, fields []string) error {
 	f.csv.Header = 2*named > len(fields) || len(known) == 0 && odd < 0
 	if r.CSV.Header != nil {
 		f.csv.Header = *r.CSV.Header
+	} else if f.csv.Header && spaced {
+		return errors.New("a space follows each separator, and would be part of each value; remove the spaces, or keep them with `csv: {header: true}`")
 	}
 	if !f.csv.Header && len(known) == 0 && r.CSV.Header == nil {
 		return fmt.Errorf("its first line is not a header, since field %d of %d is empty or not a name. Remove any title above the header or "+

@@ -211,12 +211,12 @@ func TestCSVWithAndWithoutAHeader(t *testing.T) {
 		w.load(isEmpty)
 		w.write("dt=2022-08-14/a.csv", []byte("1,x\n"))
 		w.load(failed, "not a header", "schema:")
-		for text, cause := range map[string]string{"\xff\xfei\x00d\x00\n\x00": "UTF-16", "id,name\r1,x\r": "CR alone", "id,name,\n1,x,\n": "field 3 of 3"} {
+		for text, cause := range map[string]string{"\xff\xfei\x00d\x00\n\x00": "UTF-16", "id,name\r1,x\r": "CR alone", "id,name,\n1,x,\n": "field 3 of 3", "id, name\n1, x\n": "a space follows"} {
 			w.write("dt=2022-08-14/a.csv", []byte(text))
 			w.load(failed, cause)
 		}
 		w.hasNoTable()
-		w.write("dt=2022-08-15/a.csv", []byte("\ufeffid ; name \r\n2;\"a;b\"\r\n"))
+		w.write("dt=2022-08-15/a.csv", []byte("\ufeffid ;name \r\n2;\"a;b\"\r\n"))
 		w.write("dt=2022-08-15/b.csv.gz", gzipped("name,id,more\nc,3,true\n"))
 		w.write("dt=2022-08-14/a.csv", []byte("1\x01\\N\x01false\n"))
 		w.load(wasLoaded)
