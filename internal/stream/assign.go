@@ -95,6 +95,10 @@ func (t *term) assigned(offsets map[string]map[int32]kgo.Offset) (partitions []*
 			}
 			p := &partition{extent: extents[i]}
 			p.committed, p.metadata = commit.committed, commit.metadata
+			// The next commit keeps the leader's epoch, by which a later owner sees that the log was truncated.
+			if p.appended.Epoch = noEpoch; p.committed != noOffset {
+				p.appended.Epoch = numbers[number].EpochOffset().Epoch
+			}
 			partitions = append(partitions, p)
 		}
 	}
@@ -119,8 +123,8 @@ func (t *term) takeOver(partitions []*partition) error {
 		} else if err := t.recover(ctx, p); err != nil {
 			return err
 		}
-		p.appended = kgo.EpochOffset{Epoch: noEpoch, Offset: p.polled}
-		p.checkpoint.warehouse, p.checkpoint.first, p.checkpoint.streams = t.env.Warehouse.ID(), p.polled, nil
+		p.appended.Offset, p.checkpoint.first, p.checkpoint.streams = p.polled, p.polled, nil
+		p.checkpoint.warehouse, p.checkpoint.topic = t.env.Warehouse.ID(), p.topicMark()
 		return nil
 	})
 	if err != nil {
@@ -133,13 +137,16 @@ func (t *term) recover(ctx context.Context, p *partition) (err error) {
 	if p.checkpoint, err = t.checkpointOf(p.extent); err != nil {
 		return err
 	}
+	if err := t.checkTopic(p.extent, p.checkpoint); err != nil && !t.adopt {
+		return err
+	}
 	switch err := t.checkTable(ctx, p.extent, p.checkpoint); {
 	case t.adopt && errors.Is(err, errOtherTable):
 		p.checkpoint.created, p.checkpoint.streams = 0, nil // the streams went with their table
 	case err != nil:
 		return err
 	}
-	if !p.checkpoint.clean() && !t.hasFlushed(p.partitionID, p.metadata) {
+	if !p.checkpoint.clean() {
 		t.env.Log.Info("publishing the batch that the last owner committed", "partition", p.String(),
 			"from", p.checkpoint.first, "to", p.committed-1)
 		if err := t.flush(ctx, p.extent, p.checkpoint); err != nil {
@@ -147,7 +154,10 @@ func (t *term) recover(ctx context.Context, p *partition) (err error) {
 		}
 	}
 	t.resolve(p.partitionID, p.metadata)
-	p.polled = p.committed
+	if p.polled = p.committed; t.adopt {
+		p.checkpoint.ties = nil
+	}
+	t.tables.expect(p.checkpoint.ties...)
 	return t.checkRange(p.extent)
 }
 
@@ -182,33 +192,6 @@ func (p *Pipeline) checkpointOf(e extent) (checkpoint, error) {
 	default:
 		return c, nil
 	}
-}
-
-var errOtherTable = errors.New("is not the table that the group's offsets belong to")
-
-// checkTable refuses to go on into a table that lacks what the group has loaded so far.
-func (t *term) checkTable(ctx context.Context, e extent, c checkpoint) error {
-	if c.created == 0 || t.cfg.rowTables().bySchema() {
-		return nil
-	}
-	table, err := t.tables.forRows(ctx, e.topic, "")
-	if err != nil {
-		return err
-	}
-	same := func() bool { state := table.State(); return state.Exists && state.Created.UnixMicro() == c.created }
-	if same() {
-		return nil
-	}
-	// Another member may have made the table since this one last read it.
-	if err := table.Refresh(ctx); err != nil || same() {
-		return err
-	}
-	what := "it was dropped, or `table` was changed"
-	if table.State().Exists {
-		what = "it was created again, or `table` was changed"
-	}
-	return warehouse.Refusef("%s %w: %s. To load the topic into it from the start, %s. To go on from the present offsets, "+
-		"run `bqferry run %s --adopt` once", table.name, errOtherTable, what, t.resetAdvice(Earliest), t.quotedName())
 }
 
 // checkRange refuses to guess when the group's offset is outside what Kafka holds.

@@ -11,11 +11,13 @@ import (
 // checkpoint is what a partition's committed offset carries as its metadata. Its text is a stored
 // format, with fields between bars and then one field for each stream:
 //
-//	bqf1|WAREHOUSE|ORIGIN|FIRST|CREATED|NEWEST|PREFIX|ROWS,TABLE,STREAM|...
+//	bqf1|WAREHOUSE|TOPIC|ORIGIN|FIRST|CREATED|NEWEST|TIES|PREFIX|ROWS,TABLE,STREAM|...
 //
 // A stream's table is PREFIX followed by TABLE. No table's name has a bar or a comma.
 type checkpoint struct {
 	warehouse string
+	// topic is the start of the topic's id, or empty if the brokers give none.
+	topic string
 	// origin is the offset at which the group started, or to which it was last moved forward.
 	origin int64
 	// first is the offset of the batch's first message. All messages below it are visible.
@@ -24,6 +26,8 @@ type checkpoint struct {
 	created int64
 	// newest is the latest timestamp that has landed, in milliseconds.
 	newest int64
+	// ties are to the tables that the partition has written most recently, the latest last.
+	ties []tie
 	// streams hold the batch. With none, the checkpoint is clean.
 	streams []buffered
 }
@@ -51,7 +55,8 @@ func (c checkpoint) String() string {
 			prefix = prefix[:len(prefix)-size]
 		}
 	}
-	text := fmt.Appendf(nil, "%s|%s|%d|%d|%d|%d|%s", checkpointVersion, c.warehouse, c.origin, c.first, c.created, c.newest, prefix)
+	text := fmt.Appendf(nil, "%s|%s|%s|%d|%d|%d|%d|%s|%s", checkpointVersion, c.warehouse, c.topic,
+		c.origin, c.first, c.created, c.newest, formatTies(c.ties), prefix)
 	for _, s := range c.streams {
 		text = fmt.Appendf(text, "|%d,%s,%s", s.rows, s.table[len(prefix):], s.id)
 	}
@@ -69,19 +74,20 @@ func parseCheckpoint(offset int64, metadata string) (checkpoint, error) {
 		return checkpoint{}, fmt.Errorf("its checkpoint has the format %s, which a newer bqferry wrote; upgrade this one", fields[0])
 	}
 	damaged := errors.New("its checkpoint is damaged")
-	if len(fields) < 7 {
+	if len(fields) < 9 {
 		return checkpoint{}, damaged
 	}
-	c := checkpoint{warehouse: fields[1]}
-	if _, err := fmt.Sscan(strings.Join(fields[2:6], " "), &c.origin, &c.first, &c.created, &c.newest); err != nil {
+	ties, ok := parseTies(fields[7])
+	c := checkpoint{warehouse: fields[1], topic: fields[2], ties: ties}
+	if _, err := fmt.Sscan(strings.Join(fields[3:7], " "), &c.origin, &c.first, &c.created, &c.newest); err != nil || !ok {
 		return checkpoint{}, damaged
 	}
-	for _, field := range fields[7:] {
+	for _, field := range fields[9:] {
 		parts := strings.SplitN(field, ",", 3)
 		if len(parts) < 3 {
 			return checkpoint{}, damaged
 		}
-		s := buffered{table: fields[6] + parts[1], id: parts[2]}
+		s := buffered{table: fields[8] + parts[1], id: parts[2]}
 		if _, err := fmt.Sscan(parts[0], &s.rows); err != nil {
 			return checkpoint{}, damaged
 		}

@@ -50,7 +50,7 @@ func (c *cluster) newClient(more ...kgo.Opt) (*kgo.Client, error) {
 	versions.SetMaxKeyVersion(kmsg.ListOffsets.Int16(), 3)
 	base := []kgo.Opt{
 		kgo.SeedBrokers(c.cfg.Brokers...), kgo.ClientID("bqferry"), kgo.DisableClientMetrics(), kgo.MaxVersions(versions),
-		kgo.MaxDecompressBatchBytes(maxBatch),
+		kgo.MaxDecompressBatchBytes(maxBatch), kgo.BrokerMaxReadBytes(maxBatch + fetchMemory),
 	}
 	return kgo.NewClient(slices.Concat(base, c.session.Options(), more)...)
 }
@@ -117,10 +117,11 @@ var errNoTopic = errors.New("does not exist")
 
 // patiently asks again while the brokers answer that a leader or the group's coordinator is not
 // ready, as they do for some seconds after a restart, and before a new cluster's first group.
+// A broker that is throttling, or waiting for remote storage, answers with nothing.
 func patiently[T any](ctx context.Context, ask func() (T, error)) (T, error) {
 	return backoff.Retry(ctx, func() (T, error) {
 		answer, err := ask()
-		if err != nil && !kerr.IsRetriable(err) {
+		if err != nil && !kerr.IsRetriable(err) && !errors.Is(err, errEmptyAnswer) {
 			err = backoff.Permanent(err)
 		}
 		return answer, err

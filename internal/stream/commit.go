@@ -188,13 +188,21 @@ func (t *term) findCoordinator() (*kgo.Broker, error) {
 func (p *Pipeline) flush(ctx context.Context, e extent, c checkpoint) error {
 	return guard.Each(ctx, defaultWriteStreams, c.streams, func(ctx context.Context, s buffered) error {
 		err := p.env.Warehouse.Flush(ctx, s.table, s.id, s.rows)
+		if errors.Is(err, warehouse.ErrStreamGone) {
+			switch table, failed := p.env.Warehouse.Describe(ctx, s.table); {
+			case failed != nil:
+				err = failed
+			case c.outlived(s.table, table.Created):
+				err = warehouse.ErrNotFound
+			}
+		}
 		switch {
 		case errors.Is(err, warehouse.ErrStreamGone):
 			return warehouse.Refusef("%s: offsets %d to %d were committed, but %w, so whether they reached %s is unknown. This tells: "+
 				"SELECT COUNT(*) FROM %s. If it gives 0, %s; otherwise use --to %s", e.partitionID, c.first, e.committed-1,
 				err, s.table, p.batchRows(ctx, s.table, e, c), p.resetAdvice(toReplay), toSkip)
 		case errors.Is(err, warehouse.ErrNotFound) && (p.cfg.rowTables().bySchema() || s.table != p.cfg.rowTables().fill(e.topic, "")):
-			// No checkpoint is tied to such a table, so it is made again when it is next needed.
+			// Dead letters get a new table, and checkTies stops the next message for any other.
 			p.env.Log.Warn("a table was dropped, and its last batch with it", "table", s.table, "partition", e.String())
 			return nil
 		case err != nil:

@@ -218,7 +218,7 @@ func (w *worker) encode(ctx context.Context, c *chunk, record *kgo.Record, final
 		return err
 	}
 	if out.part == nil {
-		out.part = newPart(out.table, out.state.Schema)
+		out.part = newPart(out.table, out.state)
 		if len(c.spans) == 0 && !w.cfg.rowTables().bySchema() { // it will take the whole chunk
 			out.part.reserve(len(c.records), c.size)
 		}
@@ -314,6 +314,9 @@ func (w *worker) output(ctx context.Context, topic string, decoder decode.Decode
 		schema = decoder.Name()
 	}
 	table, err := w.forRows(ctx, topic, schema)
+	if err == nil && w.cfg.rowTables().bySchema() {
+		err = w.checkTies(ctx, table)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -77,28 +79,59 @@ func (c *cluster) fetchOnce(ctx context.Context, e extent, offset int64) ([]*kgo
 	request := kmsg.NewPtrFetchRequest()
 	request.IsolationLevel, request.MaxBytes = 1, 1<<20
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: e.topic, TopicID: e.topicID, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
+	if offset < e.end {
+		request.MinBytes, request.MaxWaitMillis = 1, 1000
+	}
 	step := "read " + e.String()
 	response, err := request.RequestWith(ctx, c.client.Broker(int(e.leader)))
-	if err != nil {
+	switch {
+	case overReadLimit(err):
+		return nil, 0, warehouse.Mark(fmt.Errorf("%s: the batch at offset %d is over %d MiB, which is the limit", step, offset, maxBatch>>20),
+			warehouse.ErrRefused, kgo.ErrMaxDecompress)
+	case err != nil:
 		return nil, 0, c.explain(step, err)
-	}
-	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
-		return nil, 0, c.explain(step, cmp.Or(kerr.ErrorForCode(response.ErrorCode), errors.New("the answer has no partition")))
+	case len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1:
+		return nil, 0, c.explain(step, cmp.Or(kerr.ErrorForCode(response.ErrorCode), errEmptyAnswer))
 	}
 	raw := &response.Topics[0].Partitions[0]
 	options := kgo.ProcessFetchPartitionOpts{Offset: offset, IsolationLevel: kgo.ReadCommitted(), Topic: e.topic, Partition: e.number}
-	bounded := c.client.OptValue(kgo.WithDecompressor).(kgo.Decompressor) // by maxBatch, unlike the default one
-	fetched, next := kgo.ProcessFetchPartition(options, raw, bounded, nil)
+	fetched, next := kgo.ProcessFetchPartition(options, raw, c.newRationed(), nil)
 	if batch, ok := errors.AsType[*kgo.ErrDecompressTooLarge](fetched.Err); ok {
 		return nil, 0, batchTooLarge(e.partitionID, batch)
 	}
+	if errors.Is(fetched.Err, errPutOff) { // after batches that were all aborted
+		return nil, next, nil
+	}
 	if fetched.Err == nil && next <= offset && offset < e.end {
-		if len(raw.RecordBatches) > 0 || raw.LastStableOffset < e.end {
-			return nil, 0, fmt.Errorf("%s: the broker gave nothing at offset %d", step, offset)
+		if len(raw.RecordBatches) > 0 || raw.LastStableOffset < e.end || response.ThrottleMillis > 0 {
+			return nil, 0, fmt.Errorf("%s at offset %d: %w", step, offset, errEmptyAnswer)
+		}
+		if compacted, err := c.compacts(ctx, e.topic); !compacted {
+			return nil, 0, errors.Join(fmt.Errorf("%s at offset %d: %w", step, offset, errEmptyAnswer), err)
 		}
 		next = e.end // compaction has removed all that was there
 	}
 	return fetched.Records, next, c.explain(step, fetched.Err)
+}
+
+var errEmptyAnswer = errors.New("the broker answered with no messages")
+
+// compacts reports whether offsets at the end of a topic's partitions can be left with no batch at
+// all. Of any other topic, an empty answer means only that the broker was slow.
+func (c *cluster) compacts(ctx context.Context, topic string) (bool, error) {
+	all, err := c.admin.DescribeTopicConfigs(ctx, topic)
+	described, missing := all.On(topic, nil)
+	if err = cmp.Or(err, missing, described.Err); err != nil {
+		return false, fmt.Errorf("see whether the topic is compacted, which needs DescribeConfigs on it: %w", err)
+	}
+	return slices.ContainsFunc(described.Configs, func(c kadm.Config) bool {
+		return c.Key == "cleanup.policy" && strings.Contains(c.MaybeValue(), "compact")
+	}), nil
+}
+
+// overReadLimit recognises the client's refusal of an answer, which has no type.
+func overReadLimit(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "invalid large response size")
 }
 
 func batchTooLarge(id partitionID, batch *kgo.ErrDecompressTooLarge) error {

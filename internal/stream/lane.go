@@ -103,7 +103,7 @@ func (l *load) send(ctx context.Context) error {
 func (l *load) append(ctx context.Context, spans ...span) error {
 	p := spans[0].part
 	if len(spans) > 1 || spans[0] != p.whole() {
-		p = newPart(p.table, p.Schema)
+		p = newPart(p.table, p.state)
 		defer p.free()
 		for _, s := range spans {
 			p.copyRows(s)
@@ -160,7 +160,7 @@ func (l *load) appendRest(ctx context.Context, p *part, refused *warehouse.RowEr
 	for _, e := range refused.Rows {
 		reasons[e.Index] = e.Message
 	}
-	rest := newPart(p.table, p.Schema)
+	rest := newPart(p.table, p.state)
 	defer rest.free()
 	for i := range p.Len() {
 		if reason, found := reasons[i]; found {

@@ -71,8 +71,8 @@ func (t *tables) encodeLetters(ctx context.Context, letters []letter) (*part, er
 	if err != nil {
 		return nil, err
 	}
-	schema := table.State().Schema
-	p := newPart(table, schema)
+	p := newPart(table, table.State())
+	schema := p.Schema
 	e := letterEncoder{
 		lineage: lineageOf(schema), now: row.Instant(time.Now()), topicName: []byte(letters[0].Topic),
 		time: schema.Named(letterTime), text: schema.Named(letterText), bytes: schema.Named(letterBytes),

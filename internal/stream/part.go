@@ -8,11 +8,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/bqferry/bqferry/internal/row"
+	"github.com/bqferry/bqferry/internal/target"
 )
 
 // part is encoded rows for one table, each with the message that it came from.
 type part struct {
 	table *table
+	// state is the table as it was when the rows were made.
+	state *target.State
 	row.Batch
 	sources []source
 }
@@ -33,10 +36,10 @@ func sourceOf(r *kgo.Record, cause row.Cause) source {
 
 var parts = sync.Pool{New: func() any { return new(part) }}
 
-func newPart(t *table, schema *row.Schema) *part {
+func newPart(t *table, state *target.State) *part {
 	p := parts.Get().(*part)
-	p.table, p.sources = t, p.sources[:0]
-	p.Reset(schema)
+	p.table, p.state, p.sources = t, state, p.sources[:0]
+	p.Reset(state.Schema)
 	return p
 }
 
@@ -50,7 +53,7 @@ func (p *part) reserve(rows, bytes int) {
 
 // free returns the part's memory.
 func (p *part) free() {
-	p.table = nil
+	p.table, p.state = nil, nil
 	parts.Put(p)
 }
 
@@ -59,6 +62,8 @@ type span struct {
 	*part
 	from, to int
 }
+
+func (p *part) tie() tie { return tieTo(p.table.name, p.state.Created) }
 
 func (p *part) whole() span { return span{p, 0, p.Len()} }
 

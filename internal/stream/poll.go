@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// recordOverhead is roughly the memory of a message beyond its bytes.
-	recordOverhead = 200
+	// These are roughly the memory of a message and of a header, beyond their bytes.
+	recordOverhead, headerOverhead = 200, 40
 	// pollInterval is how soon a poll notices a stop or a rebalance.
 	pollInterval = 100 * time.Millisecond
 	// lookInterval is how often a run with nothing to read looks at what it is waiting for.
@@ -30,11 +30,16 @@ func roundBytes() int { return min(max(runtime.GOMAXPROCS(0), 2)*5<<20, 32<<20) 
 
 // weight is a message's share of a round. Small ones count for half of the memory that they take.
 func weight(record *kgo.Record) int {
+	bytes := payload(record)
+	return max(bytes, (bytes+recordOverhead)/2)
+}
+
+func payload(record *kgo.Record) int {
 	bytes := len(record.Value) + len(record.Key)
 	for _, header := range record.Headers {
-		bytes += len(header.Key) + len(header.Value)
+		bytes += len(header.Key) + len(header.Value) + headerOverhead
 	}
-	return max(bytes, (bytes+recordOverhead*(1+len(record.Headers)/4))/2)
+	return bytes
 }
 
 // round is the messages that are decoded together, and then appended together.
@@ -114,6 +119,7 @@ func (p *poller) take(fetches kgo.Fetches) error {
 		for _, topic := range fetch.Topics {
 			for _, fetched := range topic.Partitions {
 				id := partitionID{topic.Topic, fetched.Partition}
+				p.rationed.polled(fetched)
 				if err := cmp.Or(p.add(id, fetched.Records), p.fetchError(id, fetched.Err)); err != nil {
 					return err
 				}
@@ -135,6 +141,8 @@ func (p *poller) fetchError(id partitionID, err error) error {
 	switch {
 	case errors.Is(err, context.DeadlineExceeded) && id.topic == "":
 		return nil // the poll's own timeout
+	case errors.Is(err, errPutOff):
+		return nil
 	case errors.Is(err, kerr.OffsetOutOfRange):
 		return errors.New(id.String() + ": the offset is out of range") // the next term's checkRange says why
 	default:
@@ -157,7 +165,9 @@ func (p *poller) add(id partitionID, records []*kgo.Record) error {
 	if end := p.ends[id]; p.ends != nil && next.Offset > end {
 		p.client.PauseFetchPartitions(map[string][]int32{id.topic: {id.number}})
 		records = records[:sort.Search(len(records), func(i int) bool { return records[i].Offset >= end })]
-		next = kgo.EpochOffset{Epoch: noEpoch, Offset: end}
+		if next = (kgo.EpochOffset{Epoch: noEpoch, Offset: end}); len(records) > 0 && records[len(records)-1].Offset == end-1 {
+			next.Epoch = records[len(records)-1].LeaderEpoch
+		}
 	}
 	if next.Offset <= owned.polled {
 		return nil

@@ -333,14 +333,18 @@ func TestReset(t *testing.T) {
 }
 
 func TestCheckpointFormat(t *testing.T) {
-	const stored = "bqf1|w1|3|10|1767225600000000|1767225600123|raw.t|5,,abc|1,_dead,d,e"
+	const stored = "bqf1|w1|0a0b0c0d|3|10|1767225600000000|1767225600123|y3sWCEY/pGg|raw.t|5,,abc|1,_dead,d,e"
 	c, err := parseCheckpoint(17, stored)
 	must(t, err)
-	want := checkpoint{"w1", 3, 10, 1767225600000000, time.Date(2026, 1, 1, 0, 0, 0, 123e6, time.UTC).UnixMilli(), []buffered{{"raw.t", "abc", 5}, {"raw.t_dead", "d,e", 1}}}
+	created := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+	want := checkpoint{
+		"w1", "0a0b0c0d", 3, 10, created.UnixMicro(), created.UnixMilli() + 123,
+		[]tie{tieTo("raw.t", created)}, []buffered{{"raw.t", "abc", 5}, {"raw.t_dead", "d,e", 1}},
+	}
 	if fmt.Sprint(c.streams) != fmt.Sprint(want.streams) || c.String() != stored || want.String() != stored {
 		t.Errorf("read %#v, which is written %s", c, c)
 	}
-	for metadata, want := range map[string]string{"bqf2|w1": "newer bqferry", "bqf1|w1|x|0|0|0|": "damaged", "bqf1|w1|0|0|0|0|t|5": "damaged"} {
+	for metadata, want := range map[string]string{"bqf2|w1": "newer bqferry", "bqf1|w1||x|0|0|0||": "damaged", "bqf1|w1||0|0|0|0|AAAA|": "damaged", "bqf1|w1||0|0|0|0||t|5": "damaged"} {
 		if _, err := parseCheckpoint(17, metadata); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", metadata, err)
 		}
@@ -348,7 +352,7 @@ func TestCheckpointFormat(t *testing.T) {
 }
 
 func FuzzCheckpoint(f *testing.F) {
-	f.Add("bqf1|w1|3|10|0|0|raw.t|5,,abc|1,_dead,def")
+	f.Add("bqf1|w1|0a0b0c0d|3|10|0|0|AAAAAQAAAAI|raw.t|5,,abc|1,_dead,def")
 	f.Fuzz(func(t *testing.T, metadata string) {
 		c, err := parseCheckpoint(17, metadata)
 		if err != nil || strings.ContainsFunc(fmt.Sprint(c.streams), func(r rune) bool { return r == ',' }) {

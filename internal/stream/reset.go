@@ -177,7 +177,7 @@ func (p *Pipeline) settleExpired(ctx context.Context, e extent, to string, goals
 // moved returns the checkpoint of a partition's new offset. It names no table, so that one which
 // was dropped or created again is accepted.
 func (p *Pipeline) moved(ctx context.Context, e extent, goal int64, reset Reset) (checkpoint, error) {
-	next := checkpoint{warehouse: p.env.Warehouse.ID(), origin: goal, first: goal}
+	next := checkpoint{warehouse: p.env.Warehouse.ID(), topic: e.topicMark(), origin: goal, first: goal}
 	if e.committed == noOffset {
 		return next, nil
 	}
@@ -192,14 +192,9 @@ func (p *Pipeline) moved(ctx context.Context, e extent, goal int64, reset Reset)
 		return next, nil
 	}
 	for _, s := range c.streams {
-		table, err := p.env.Warehouse.Describe(ctx, s.table)
-		if errors.Is(err, warehouse.ErrNotFound) {
-			continue // the stream went with its table
-		}
-		if err = cmp.Or(err, p.flush(ctx, e, checkpoint{first: c.first, streams: []buffered{s}})); err != nil {
-			if recreated := c.created != 0 && table.Created.UnixMicro() > c.created && s.table == p.cfg.rowTables().fill(e.topic, ""); !recreated {
-				return next, err
-			}
+		c.streams = []buffered{s}
+		if err := p.flush(ctx, e, c); err != nil && !errors.Is(err, warehouse.ErrNotFound) { // or it went with its table
+			return next, err
 		}
 	}
 	return next, nil

@@ -29,9 +29,6 @@ type run struct {
 	notes   []string
 	// doubtful are the batches whose commit or flush may or may not have happened.
 	doubtful map[partitionID]doubt
-	// flushed has each partition's last checkpoint that this run has flushed. Its streams may be
-	// gone by the next term, with a table that was dropped and made again.
-	flushed map[partitionID]string
 	// left and total are offsets, for the progress bar.
 	left  map[partitionID]int64
 	total int64
@@ -121,20 +118,10 @@ func (r *run) resolve(id partitionID, metadata string) {
 	r.mu.Lock()
 	d, found := r.doubtful[id]
 	delete(r.doubtful, id)
-	if r.flushed == nil {
-		r.flushed = make(map[partitionID]string)
-	}
-	r.flushed[id] = metadata
 	r.mu.Unlock()
 	if found && d.metadata == metadata {
 		r.landed(d.tally)
 	}
-}
-
-func (r *run) hasFlushed(id partitionID, metadata string) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.flushed[id] == metadata
 }
 
 func (r *run) changed(changes []pipeline.Change) {

@@ -123,8 +123,11 @@ func (p *Pipeline) Follow(ctx context.Context) error {
 // watchBacklog runs beside the terms, so that lag is reported also while nothing can be written.
 func (p *Pipeline) watchBacklog(ctx context.Context) error {
 	for {
+		// The consumer says nothing of a partition that has no leader, or whose leader it cannot reach.
 		if status, err := p.Status(ctx); err == nil {
 			p.env.Observer.Backlog(status.Backlog)
+		} else if ctx.Err() == nil {
+			p.env.Log.Warn("cannot measure the stream's lag", "error", err)
 		}
 		select {
 		case <-ctx.Done():

@@ -33,6 +33,8 @@ type tables struct {
 	mu     sync.Mutex
 	routes map[route]*table
 	byName map[string]*table
+	// expected are the ties of the group's checkpoints, by their names.
+	expected map[uint32][]tie
 }
 
 // route is what decides a message's table.
@@ -52,7 +54,7 @@ type table struct {
 }
 
 func newTables(r *run, dryRun bool) *tables {
-	return &tables{run: r, dryRun: dryRun, routes: make(map[route]*table), byName: make(map[string]*table)}
+	return &tables{run: r, dryRun: dryRun, routes: make(map[route]*table), byName: make(map[string]*table), expected: make(map[uint32][]tie)}
 }
 
 // forRows returns the table for a topic's messages of one schema. Its error is a *row.Dead if the

@@ -11,9 +11,11 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/bqferry/bqferry/internal/guard"
+	"github.com/bqferry/bqferry/internal/warehouse"
 )
 
 const (
@@ -34,14 +36,15 @@ const (
 type term struct {
 	*run
 	// ctx outlives a stop by stopGrace. Its cause is the term's failure.
-	ctx     context.Context
-	fail    context.CancelCauseFunc
-	client  *kgo.Client
-	sizer   *fetchSizer
-	began   time.Time
-	tables  *tables
-	decoder *decoder
-	appends *semaphore.Weighted
+	ctx      context.Context
+	fail     context.CancelCauseFunc
+	client   *kgo.Client
+	sizer    *fetchSizer
+	rationed *rationed
+	began    time.Time
+	tables   *tables
+	decoder  *decoder
+	appends  *semaphore.Weighted
 	// shared takes all partitions' rows when delivery is at least once.
 	shared *outlet
 
@@ -85,7 +88,7 @@ func (r *run) term(stop context.Context) error {
 	if done, err := t.finished(stop, extents); done || err != nil {
 		return err
 	}
-	t.sizer = newFetchSizer(extents)
+	t.sizer, t.rationed = newFetchSizer(extents), r.kafka.newRationed()
 	connected, disconnect := context.WithCancel(context.WithoutCancel(stop))
 	defer disconnect()
 	t.mu.Lock() // the client's callbacks may start before it is returned
@@ -107,17 +110,17 @@ func (r *run) term(stop context.Context) error {
 func (t *term) options() []kgo.Opt {
 	session := time.Duration(t.cfg.SessionTimeout)
 	options := []kgo.Opt{
-		kgo.ConsumerGroup(t.kafka.group), kgo.Balancers(kgo.CooperativeStickyBalancer()), kgo.DisableAutoCommit(),
+		kgo.ConsumerGroup(t.kafka.group), kgo.Balancers(ownProtocol{kgo.CooperativeStickyBalancer()}), kgo.DisableAutoCommit(),
 		kgo.SessionTimeout(session), kgo.HeartbeatInterval(min(session/5, time.Second)), kgo.RebalanceTimeout(rebalanceSessions * session),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
 		// Transaction markers have offsets too, and a partition is only caught up once past them.
-		kgo.KeepControlRecords(),
+		kgo.KeepControlRecords(), kgo.WithDecompressor(t.rationed),
 		kgo.FetchMaxWait(500 * time.Millisecond), kgo.MetadataMaxAge(time.Minute), kgo.MetadataMinAge(time.Second),
 
 		kgo.BlockRebalanceOnPoll(),
 		kgo.OnPartitionsCallbackBlocked(func(context.Context, *kgo.Client) { t.rebalancing.Store(true) }),
 		kgo.OnOffsetsFetched(t.onOffsetsFetched), kgo.AdjustFetchOffsetsFn(t.onAssigned),
-		kgo.OnPartitionsRevoked(t.onRevoked), kgo.OnPartitionsLost(t.onLost), kgo.WithHooks(groupErrors{t}),
+		kgo.OnPartitionsRevoked(t.onRevoked), kgo.OnPartitionsLost(t.onLost), kgo.WithHooks(clientErrors{t}),
 	}
 	if t.cfg.pattern != nil {
 		return append(options, kgo.ConsumeRegex(), kgo.ConsumeTopics(t.cfg.pattern.String()))
@@ -132,11 +135,25 @@ func (t *term) onLost(_ context.Context, _ *kgo.Client, lost map[string][]int32)
 	}
 }
 
-// groupErrors ends the term with the reason, if it cannot join the group.
-type groupErrors struct{ *term }
+// ownProtocol keeps other programs out of the group while bqferry is in it, and the reverse. Java's
+// consumers offer cooperative-sticky too: under that name the two would share the partitions,
+// and the other's commits would overwrite checkpoints.
+type ownProtocol struct{ kgo.GroupBalancer }
 
-func (h groupErrors) OnGroupManageError(err error) {
+func (ownProtocol) ProtocolName() string { return "bqferry-cooperative-sticky" }
+
+// clientErrors ends the term on what the client would retry in silence for ever.
+type clientErrors struct{ *term }
+
+func (h clientErrors) OnGroupManageError(err error) {
 	h.fail(h.kafka.explain("join the group "+h.kafka.group, err))
+}
+
+func (h clientErrors) OnBrokerRead(broker kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, err error) {
+	if key == kmsg.Fetch.Int16() && overReadLimit(err) {
+		h.fail(warehouse.Refusef("broker %d has a batch of over %d MiB, which is the limit. `bqferry offsets` shows which partition "+
+			"is behind; to leave the batch out, %s", broker.NodeID, maxBatch>>20, h.resetAdvice("OFFSET --partition N")))
+	}
 }
 
 func (t *term) consume(stop context.Context) (err error) {
@@ -220,8 +237,8 @@ func (t *term) finished(ctx context.Context, extents []extent) (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		switch err := t.checkTable(ctx, e, c); {
-		case t.adopt && errors.Is(err, errOtherTable):
+		switch err := cmp.Or(t.checkTopic(e, c), t.checkTable(ctx, e, c)); {
+		case t.adopt && (errors.Is(err, errOtherTable) || errors.Is(err, errOtherTopic)):
 			done = false
 		case err != nil:
 			return false, err

@@ -118,14 +118,27 @@ func (t *term) appendWork(ctx context.Context, w *work) error {
 	}
 	n := sort.Search(len(w.letters), func(i int) bool { return w.letters[i].Offset >= until })
 	now.letters, w.letters, w.spans = w.letters[:n:n], w.letters[n:], later
-	if err := t.send(ctx, &w.outlet, now); err != nil {
+	letters, err := t.send(ctx, &w.outlet, now)
+	if err != nil {
 		return err
+	}
+	t.tie(w.partition, now.spans)
+	for _, to := range letters {
+		w.checkpoint = w.checkpoint.tied(to, t.cfg.OffsetMetadataBytes)
 	}
 	if w.appended = (kgo.EpochOffset{Epoch: noEpoch, Offset: until}); until == w.next.Offset {
 		w.appended = w.next
 		w.tally.add(w.skipped)
 	}
 	return nil
+}
+
+// tie notes the tables of some rows in a partition's checkpoint.
+func (t *term) tie(p *partition, spans []span) {
+	for _, s := range spans {
+		p.checkpoint = p.checkpoint.tied(s.tie(), t.cfg.OffsetMetadataBytes)
+		t.tables.expect(s.tie())
+	}
 }
 
 // room returns the offset of the first message whose table the checkpoint could not name as well,
@@ -139,6 +152,7 @@ func (t *term) room(ctx context.Context, w *work) (int64, error) {
 	c := w.checkpoint
 	c.created, c.newest = 0, math.MaxInt64
 	c.streams = []buffered{{table: template(t.cfg.DeadLetters).fill(w.topic, ""), rows: rows}}
+	c = c.tied(tieTo(c.streams[0].table, time.Time{}), t.cfg.OffsetMetadataBytes)
 	named := make(map[string]bool)
 	name := func(l *lane) {
 		id := l.stream.ID()
@@ -159,6 +173,7 @@ func (t *term) room(ctx context.Context, w *work) (int64, error) {
 		if err != nil {
 			return 0, err
 		}
+		c = c.tied(s.tie(), t.cfg.OffsetMetadataBytes)
 		if name(l); len(named) > 1 && len(c.String()) > t.cfg.OffsetMetadataBytes {
 			return s.sources[s.from].offset, nil
 		}
@@ -172,10 +187,11 @@ func (t *term) appendShared(works []*work) error {
 	for _, w := range works {
 		all.spans, all.letters = append(all.spans, w.spans...), append(all.letters, w.letters...)
 	}
-	if err := t.send(t.ctx, t.shared, all); err != nil {
+	if _, err := t.send(t.ctx, t.shared, all); err != nil {
 		return err
 	}
 	for _, w := range works {
+		t.tie(w.partition, w.spans)
 		w.appended = w.next
 		w.tally.add(w.skipped)
 		w.tally.saw(w.latest)
@@ -186,15 +202,15 @@ func (t *term) appendShared(works []*work) error {
 }
 
 // send appends rows to their tables side by side, and then the dead letters, which by then
-// include the rows that the warehouse refused.
-func (t *term) send(ctx context.Context, to *outlet, d decoded) error {
+// include the rows that the warehouse refused. It returns the ties to the letters' tables.
+func (t *term) send(ctx context.Context, to *outlet, d decoded) (dead []tie, err error) {
 	loads := make(map[string]*load)
 	for _, s := range d.spans {
 		name := s.table.name
 		if loads[name] == nil {
 			l, err := t.touch(ctx, to, name)
 			if err != nil {
-				return err
+				return nil, err
 			}
 			loads[name] = &load{lane: l, appends: t.appends}
 		}
@@ -202,24 +218,26 @@ func (t *term) send(ctx context.Context, to *outlet, d decoded) error {
 	}
 	all := slices.Collect(maps.Values(loads))
 	if err := guard.Each(ctx, len(all), all, func(ctx context.Context, l *load) error { return l.send(ctx) }); err != nil {
-		return err
+		return nil, err
 	}
 	for _, l := range all {
 		to.tally.add(l.tally)
 		for id, rejected := range l.rejected {
 			letters, err := t.reread(ctx, id, rejected)
 			if err != nil {
-				return err
+				return nil, err
 			}
 			d.letters = append(d.letters, letters...)
 		}
 	}
 	for _, letters := range byTopic(d.letters) {
-		if err := t.sendLetters(ctx, to, letters); err != nil {
-			return err
+		table, err := t.sendLetters(ctx, to, letters)
+		if err != nil {
+			return nil, err
 		}
+		dead = append(dead, table)
 	}
-	return nil
+	return dead, nil
 }
 
 // reread makes letters of the messages, by offset, whose rows the warehouse refused.
@@ -249,20 +267,20 @@ func byTopic(letters []letter) map[string][]letter {
 	return topics
 }
 
-func (t *term) sendLetters(ctx context.Context, to *outlet, letters []letter) error {
+func (t *term) sendLetters(ctx context.Context, to *outlet, letters []letter) (tie, error) {
 	p, err := t.tables.encodeLetters(ctx, letters)
 	if err != nil {
-		return err
+		return tie{}, err
 	}
 	defer p.free()
 	l, err := t.touch(ctx, to, p.table.name)
 	if err != nil {
-		return err
+		return tie{}, err
 	}
 	dead := &load{lane: l, appends: t.appends, spans: []span{p.whole()}, dead: true}
 	if err := dead.send(ctx); err != nil {
-		return err
+		return tie{}, err
 	}
 	to.tally.add(dead.tally)
-	return nil
+	return p.tie(), nil
 }
