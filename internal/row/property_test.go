@@ -206,3 +206,24 @@ func printed(schema *row.Schema, text string) (string, bool) {
 	cell, ok := (&row.Reader{Schema: schema, Rest: batch.Row(0)}).Next()
 	return string(cell.AppendText(nil)), ok
 }
+
+// FuzzSchemaFile holds a schema that is accepted to coming back the same from its JSON form.
+func FuzzSchemaFile(f *testing.F) {
+	f.Add([]byte(`[{"name":"a","type":"numeric","precision":"5","scale":2,"policyTags":{}},{"name":"r","type":"STRUCT","mode":"repeated",
+		"fields":[{"name":"b","type":"RANGE","rangeElementType":{"type":"DATE"},"description":"Added by bqferry for the key \"b-\"."}]}]`))
+	f.Add([]byte(`{"schema":{"fields":[{"name":"s","type":"STRING","maxLength":3}]}}`))
+	f.Fuzz(func(t *testing.T, file []byte) {
+		columns, err := row.ParseSchemaFile(file)
+		if err != nil {
+			return
+		}
+		first, err := json.Marshal(row.NewSchema(columns, row.Rules{}).Columns)
+		if err != nil {
+			t.Fatal(err)
+		}
+		columns, err = row.ParseSchemaFile(first)
+		if second, _ := json.Marshal(columns); err != nil || string(first) != string(second) {
+			t.Fatalf("%s came back as %s, %v", first, second, err)
+		}
+	})
+}
