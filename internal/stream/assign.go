@@ -11,7 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/bqferry/bqferry/internal/guard"
-	"github.com/bqferry/bqferry/internal/warehouse"
 )
 
 const noEpoch = -1
@@ -177,33 +176,5 @@ func (t *term) onRevoked(_ context.Context, _ *kgo.Client, revoked map[string][]
 	for _, p := range partitions {
 		p.closeLanes(time.Now())
 		delete(t.partitions, p.partitionID)
-	}
-}
-
-// checkpointOf reads a partition's checkpoint, and refuses one from another warehouse.
-func (p *Pipeline) checkpointOf(e extent) (checkpoint, error) {
-	c, err := parseCheckpoint(e.committed, e.metadata)
-	switch {
-	case err != nil:
-		return c, warehouse.Refusef("%s in the group %s: %w", e.partitionID, p.kafka.group, err)
-	case c.warehouse != "" && c.warehouse != p.env.Warehouse.ID():
-		return c, warehouse.Refusef("the group %s loads %s into another warehouse, and running here would take messages from that one; "+
-			"give this pipeline a `group` of its own", p.kafka.group, e.topic)
-	default:
-		return c, nil
-	}
-}
-
-// checkRange refuses to guess when the group's offset is outside what Kafka holds.
-func (p *Pipeline) checkRange(e extent) error {
-	switch {
-	case e.committed < e.start:
-		return warehouse.Refusef("%s: Kafka deleted offsets %d to %d before they were loaded. To accept that and go on, %s",
-			e.partitionID, e.committed, e.start-1, p.resetAdvice(toKept))
-	case e.committed > e.high:
-		return warehouse.Refusef("%s: the group is at offset %d, but the partition ends at %d; the topic was recreated or has lost "+
-			"messages. To choose where to go on, %s", e.partitionID, e.committed, e.high, p.resetAdvice("earliest|latest|OFFSET"))
-	default:
-		return nil
 	}
 }

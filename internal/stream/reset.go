@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -227,18 +226,4 @@ func (p *Pipeline) commitFromOutside(ctx context.Context, commitments []commitme
 		return fmt.Errorf("the group %s is running; stop every process of this stream, and try again", p.kafka.group)
 	}
 	return p.kafka.explain("move the offsets", err)
-}
-
-func (p *Pipeline) resetAdvice(to string) string {
-	return fmt.Sprintf("run `bqferry offsets reset %s --to %s`", p.quotedName(), to)
-}
-
-var plainWord = regexp.MustCompile(`^\w[\w.:/-]*$`)
-
-// quotedName returns the pipeline's name as one word of a shell command.
-func (p *Pipeline) quotedName() string {
-	if plainWord.MatchString(p.cfg.Name) {
-		return p.cfg.Name
-	}
-	return "'" + strings.ReplaceAll(p.cfg.Name, "'", `'\''`) + "'"
 }
