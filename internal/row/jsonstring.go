@@ -98,26 +98,27 @@ func UnescapeJSON(buf, s []byte) (text []byte, end int, unpaired bool) {
 // unescapeWords is the inner loop, apart so that it has the registers to itself. It goes on from s[i]
 // and text[n] over plain bytes and short escapes, and stops at anything else or near the end.
 func unescapeWords(text, s []byte, i, n int) (int, int) {
-	for i+18 <= len(s) {
-		from, to := (*[18]byte)(s[i:i+18:i+18]), (*[17]byte)(text[n:n+17:n+17])
-		*(*[16]byte)(to[:]) = [16]byte(from[:])
+	to, from := text[n:len(s):len(s)], s[i:len(s):len(s)]
+	for len(from) >= 18 && len(to) >= 18 {
+		*(*[16]byte)(to) = [16]byte(from)
 		var plain int
-		if found := specials(binary.LittleEndian.Uint64(from[:])); found != 0 {
+		if found := specials(binary.LittleEndian.Uint64(from)); found != 0 {
 			plain = bits.TrailingZeros64(found) >> 3
 		} else if found := specials(binary.LittleEndian.Uint64(from[8:])); found != 0 {
 			plain = bits.TrailingZeros64(found)>>3 + 8
 		} else {
-			i, n = i+16, n+16
+			to, from = to[16:], from[16:]
 			continue
 		}
+		plain &= 15 // it is no more, but this spares the checks of bounds
 		c := shortEscapes[from[plain+1]]
 		if c == 0 || from[plain] != '\\' {
-			return i + plain, n + plain
+			return len(s) - len(from) + plain, len(s) - len(to) + plain
 		}
 		to[plain] = c
-		i, n = i+plain+2, n+plain+1
+		to, from = to[plain+1:], from[plain+2:]
 	}
-	return i, n
+	return len(s) - len(from), len(s) - len(to)
 }
 
 // hexValues has each hex digit's value, and -1 for any other byte.

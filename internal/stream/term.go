@@ -88,6 +88,9 @@ func (r *run) term(stop context.Context) error {
 	if done, err := t.finished(stop, extents); done || err != nil {
 		return err
 	}
+	if r.total > 0 { // a run that follows faults its heap in once, and may idle for days
+		adviseHugePages()
+	}
 	t.sizer, t.rationed = newFetchSizer(extents), r.kafka.newRationed()
 	connected, disconnect := context.WithCancel(context.WithoutCancel(stop))
 	defer disconnect()
