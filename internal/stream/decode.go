@@ -134,5 +134,5 @@ func (d *decoder) evolve(ctx context.Context, chunks []*chunk) error {
 			}
 		}
 	}
-	return guard.Each(ctx, 8, order, func(ctx context.Context, t *table) error { return d.grow(ctx, t, shapes[t]) })
+	return guard.Each(ctx, tablesAtOnce, order, func(ctx context.Context, t *table) error { return d.grow(ctx, t, shapes[t]) })
 }

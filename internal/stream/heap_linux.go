@@ -11,6 +11,6 @@ import (
 // request. The buffers are the Kafka client's, so this goes by Go's reuse of what it has freed.
 // No page is touched, and if the advice is refused or wasted, nothing else changes.
 var adviseHugePages = sync.OnceFunc(func() {
-	_ = syscall.Madvise(make([]byte, 8*roundBytes()), syscall.MADV_HUGEPAGE)
+	_ = syscall.Madvise(make([]byte, 7*roundBytes()), syscall.MADV_HUGEPAGE)
 	runtime.GC()
 })

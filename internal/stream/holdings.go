@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/bqferry/bqferry/internal/guard"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/row"
 	"github.com/bqferry/bqferry/internal/warehouse"
@@ -55,13 +56,10 @@ func (p *Pipeline) holdings(ctx context.Context, topic string) (*holdings, error
 		}
 		names = slices.DeleteFunc(listed, func(name string) bool { return name == dead || !strings.HasSuffix(name, after) })
 	}
-	for _, name := range append(names, dead) {
-		table, err := p.env.Warehouse.Describe(ctx, name)
+	tables, err := p.describe(ctx, append(names, dead))
+	for _, table := range tables {
 		lacks := func(c row.Column) bool { return row.Index(table.Columns, c.Name) < 0 }
-		switch {
-		case errors.Is(err, warehouse.ErrNotFound) || err == nil && table.IsView:
-		case err != nil:
-			return nil, fmt.Errorf("read table %s: %w", name, err)
+		switch name := table.Name; {
 		case slices.ContainsFunc(lineageColumns, lacks):
 			if name != dead && !p.cfg.rowTables().bySchema() {
 				h.untraced = append(h.untraced, name)
@@ -72,7 +70,24 @@ func (p *Pipeline) holdings(ctx context.Context, topic string) (*holdings, error
 			h.rows = append(h.rows, table)
 		}
 	}
-	return h, nil
+	return h, err
+}
+
+// describe returns those of the names that are tables, in order.
+func (p *Pipeline) describe(ctx context.Context, names []string) ([]warehouse.Table, error) {
+	tables := make([]warehouse.Table, len(names))
+	err := guard.Each(ctx, tablesAtOnce, names, func(ctx context.Context, name string) error {
+		switch table, err := p.env.Warehouse.Describe(ctx, name); {
+		case errors.Is(err, warehouse.ErrNotFound):
+		case err != nil:
+			return fmt.Errorf("read table %s: %w", name, err)
+		case !table.IsView:
+			table.Name = name
+			tables[slices.Index(names, name)] = table
+		}
+		return nil
+	})
+	return slices.DeleteFunc(tables, func(t warehouse.Table) bool { return t.Name == "" }), err
 }
 
 func (h *holdings) all() []warehouse.Table { return slices.Concat(h.rows, h.dead) }

@@ -26,7 +26,7 @@ const (
 )
 
 // roundBytes bounds the messages of a round. Its rows are in memory beside those of the round before.
-func roundBytes() int { return min(max(runtime.GOMAXPROCS(0), 2)*5<<20, 32<<20) }
+func roundBytes() int { return min(max(runtime.GOMAXPROCS(0), 2)*6<<20, 32<<20) }
 
 // weight is a message's share of a round. Small ones count for half of the memory that they take.
 func weight(record *kgo.Record) int {
@@ -82,7 +82,7 @@ func (p *poller) gather() (*round, error) {
 	p.round, p.works, p.bytes = new(round), make(map[partitionID]*work), 0
 	r, interval := p.round, time.Duration(p.cfg.FlushInterval)
 	began := time.Now()
-	for !r.commit && p.bytes < roundBytes() {
+	for !r.commit && !p.full() {
 		ctx, cancel := context.WithTimeout(p.ctx, min(pollInterval, interval))
 		fetches := p.client.PollFetches(ctx)
 		cancel()
@@ -112,6 +112,12 @@ func (p *poller) gather() (*round, error) {
 		p.due = time.Time{}
 	}
 	return r, nil
+}
+
+// full reports whether the round is large enough. Each partition has one append in flight, so a
+// few need no more than gives each core a chunk.
+func (p *poller) full() bool {
+	return p.bytes >= min(max(max(runtime.GOMAXPROCS(0), 2)*chunkBytes, len(p.works)*chunkBytes/2), roundBytes())
 }
 
 func (p *poller) take(fetches kgo.Fetches) error {

@@ -13,8 +13,12 @@ import (
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
 
-// refreshInterval is how soon a stream sees a column that someone else added.
-const refreshInterval = time.Minute
+const (
+	// refreshInterval is how soon a stream sees a column that someone else added.
+	refreshInterval = time.Minute
+	// tablesAtOnce is how many tables are read or changed side by side.
+	tablesAtOnce = 8
+)
 
 // lineageColumns say where a row came from.
 var lineageColumns = []row.Column{
