@@ -212,7 +212,7 @@ func (w *Warehouse) ID() string {
 // Traits describes BigQuery's load jobs.
 func (w *Warehouse) Traits() warehouse.Traits {
 	return warehouse.Traits{
-		Name: "BigQuery", Scheme: "gs", DailyJobs: 1500, MaxDigits: 76,
+		Name: "BigQuery", Scheme: "gs", DailyJobs: warehouse.BigQueryDailyJobs, MaxDigits: 76,
 		Formats: []warehouse.Format{warehouse.Parquet, warehouse.ORC, warehouse.Avro, warehouse.NDJSON, warehouse.CSV},
 	}
 }

@@ -23,9 +23,6 @@ const (
 	Healthy   Health = "healthy"
 )
 
-// JobQuota is how many load jobs BigQuery allows a table in a day.
-const JobQuota = 1500
-
 // Summary is a pipeline at a glance.
 type Summary struct {
 	pipeline.Info

@@ -186,6 +186,9 @@ func (a *attempt) plan(ctx context.Context, stage *bucket.Bucket) (plan *ledger.
 	if err := a.look(ctx); err != nil {
 		return nil, err
 	}
+	if err := a.overQuota.Load(); err != nil { // its files would be copied in vain
+		return nil, *err
+	}
 	if err := a.read(ctx); err != nil {
 		return nil, err
 	}

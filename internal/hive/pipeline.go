@@ -30,7 +30,9 @@ type Pipeline struct {
 	w      warehouse.Warehouse
 	traits warehouse.Traits
 	log    *slog.Logger
-	now    func() time.Time
+	// Tests set these.
+	now      func() time.Time
+	patience time.Duration
 }
 
 var (
@@ -40,7 +42,7 @@ var (
 
 // New returns the pipeline of a Config that has been resolved. It does not touch the network.
 func New(c Config, env pipeline.Env) *Pipeline {
-	p := &Pipeline{Config: c, env: env, w: env.Warehouse, log: env.Log, now: time.Now}
+	p := &Pipeline{Config: c, env: env, w: env.Warehouse, log: env.Log, now: time.Now, patience: throttlePatience}
 	if p.w != nil {
 		p.traits = p.w.Traits()
 	}

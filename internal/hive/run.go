@@ -5,10 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sync/errgroup"
@@ -40,6 +39,9 @@ type run struct {
 
 	growing sync.Mutex // one change to the table at a time
 	changes []pipeline.Change
+
+	// overQuota is the error of a quota that has outlasted the run's patience.
+	overQuota atomic.Pointer[error]
 }
 
 // open finds the bucket, the source's layout and the table. It writes nothing but the pipeline's start.
@@ -203,7 +205,7 @@ func (r *run) sync(ctx context.Context, u *unit, tried func()) report {
 			}
 		}
 		tried()
-		_, err = persist(ctx, r.log, func() (any, error) { return nil, a.settle(ctx, &rep, leave) })
+		_, err = persist(ctx, r, func() (any, error) { return nil, a.settle(ctx, &rep, leave) })
 		return err
 	})
 	if errors.Is(err, bucket.ErrChanged) || errors.Is(err, bucket.ErrNotFound) {
@@ -275,34 +277,4 @@ func (rep *report) add(plan ledger.Plan[loaded]) {
 	rep.Outcome = pipeline.Loaded
 	rep.Rows += plan.Counts.Written
 	rep.counts.Add(plan.Counts)
-}
-
-const (
-	// throttlePatience is for how long a run waits out a quota. A daily one outlasts it.
-	throttlePatience = 10 * time.Minute
-	maxJobFailures   = 3
-)
-
-// persist repeats what failed by a quota or by the warehouse's own fault.
-func persist[T any](ctx context.Context, log *slog.Logger, do func() (T, error)) (T, error) {
-	pauses := backoff.NewExponentialBackOff()
-	pauses.InitialInterval, pauses.MaxInterval = 100*time.Millisecond, 30*time.Second
-	failures, nextLog := 0, time.Now().Add(5*time.Second)
-	return backoff.Retry(ctx, func() (T, error) {
-		result, err := do()
-		switch {
-		case err == nil || errors.Is(err, warehouse.ErrThrottled):
-			return result, err
-		case errors.Is(err, warehouse.ErrJobFailed) && !errors.Is(err, warehouse.ErrBadData) && !errors.Is(err, warehouse.ErrRefused):
-			if failures++; failures < maxJobFailures {
-				return result, err
-			}
-		}
-		return result, backoff.Permanent(err)
-	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(throttlePatience), backoff.WithNotify(func(err error, _ time.Duration) {
-		if time.Now().After(nextLog) {
-			nextLog = time.Now().Add(time.Minute)
-			log.Warn("waiting to try a job again", "cause", err)
-		}
-	}))
 }

@@ -171,7 +171,7 @@ func (a *attempt) loadGroup(ctx context.Context, g *group, table warehouse.Table
 // runJob appends to a scratch table. It takes a new ID only once the job has failed under the last.
 func (a *attempt) runJob(ctx context.Context, scratch string, job warehouse.Job) (int64, error) {
 	job.Table = scratch
-	return persist(ctx, a.log, func() (int64, error) {
+	return persist(ctx, a.run, func() (int64, error) {
 		if job.ID == "" {
 			job.ID = "bqferry_" + rand.Text()
 		}
@@ -202,7 +202,7 @@ func (a *attempt) detect(ctx context.Context, stage *bucket.Bucket) error {
 			break
 		}
 		var columns []row.Column
-		columns, err = persist(ctx, a.log, func() ([]row.Column, error) {
+		columns, err = persist(ctx, a.run, func() ([]row.Column, error) {
 			g.job.ID, g.job.Table = "bqferry_"+rand.Text(), a.scratchName()
 			return a.w.Detect(ctx, g.job)
 		})

@@ -118,7 +118,7 @@ func (a *attempt) transfer(ctx context.Context, table warehouse.Table) (warehous
 		return job, 0, err
 	}
 	t.Partition, t.Format, t.CSV = a.unit.id, a.format, a.files[0].csv
-	moved, err := persist(ctx, a.log, func() (_ int, err error) {
+	moved, err := persist(ctx, a.run, func() (_ int, err error) {
 		a.dropScratch(ctx, "") // a run that failed may have loaded some files
 		if t.Table, err = a.newScratch(ctx, table); err != nil {
 			return 0, err

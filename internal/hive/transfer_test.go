@@ -14,6 +14,7 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"golang.org/x/sync/semaphore"
+	"google.golang.org/api/googleapi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -189,6 +190,31 @@ func TestQuotaErrorsAreWaitedOut(t *testing.T) {
 			t.Fatal("no job was refused")
 		}
 	}
+}
+
+func TestADailyQuotaEndsABackfillAtOnce(t *testing.T) {
+	on(t, []string{onLoad}, func(w *world) {
+		const days = 9
+		w.env.Jobs = semaphore.NewWeighted(1)
+		var jobs atomic.Int64
+		w.server.SetHook(func(_ context.Context, call bqtest.Call) error {
+			if call.Method == "jobs.run" && jobs.Add(1) > 1 {
+				return &googleapi.Error{Code: 403, Errors: []googleapi.ErrorItem{{Reason: "quotaExceeded", Message: "Quota exceeded"}}}
+			}
+			return nil
+		})
+		for n := 1; n <= days; n++ {
+			w.put(fmt.Sprintf("dt=2022-08-0%d/a.parquet", n), n)
+		}
+		p := w.pipeline()
+		p.AdHoc, p.patience = true, time.Nanosecond
+		if result := p.Run(w.Context(), pipeline.Request{}); !result.Throttled || result.Written != 1 || jobs.Load() != 2 {
+			w.Fatalf("%d jobs: %+v", jobs.Load(), result)
+		}
+		w.server.SetHook(nil)
+		w.load(wasLoaded)
+		w.has(1, 2, 3, 4, 5, 6, 7, 8, 9)
+	})
 }
 
 func TestAColumnAddedDuringATransferDoesNotFailIt(t *testing.T) {

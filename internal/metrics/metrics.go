@@ -11,6 +11,7 @@ import (
 
 	"github.com/bqferry/bqferry/internal/fleet"
 	"github.com/bqferry/bqferry/internal/row"
+	"github.com/bqferry/bqferry/internal/warehouse"
 )
 
 // Every cause has a series from the start, or Prometheus would miss its first increase.
@@ -85,5 +86,5 @@ func collect(out chan<- prometheus.Metric, s fleet.Summary) {
 	gauge("error_files", "Files in the error bucket.", float64(s.ErrorFiles))
 	age("oldest_error_file_age", "Age of the oldest file in the error bucket.", s.OldestError)
 	gauge("recovery_window_seconds", "How long a file may stay in the error bucket, or 0 for no limit.", s.RecoveryWindow)
-	gauge("job_quota_used_ratio", "Jobs of the last day, as a share of the 1,500 that BigQuery allows a table.", float64(s.Jobs)/fleet.JobQuota)
+	gauge("job_quota_used_ratio", "Jobs of the last day, as a share of the 1,500 that BigQuery allows a table.", float64(s.Jobs)/warehouse.BigQueryDailyJobs)
 }

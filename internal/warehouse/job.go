@@ -52,6 +52,9 @@ type CSVLayout struct {
 	Null string `json:"null,omitempty"`
 }
 
+// BigQueryDailyJobs is how many load and copy jobs BigQuery allows a table in a day.
+const BigQueryDailyJobs = 1500
+
 // Traits are what a warehouse's own file readers and jobs can do.
 type Traits struct {
 	// Name is for messages.
