@@ -8,7 +8,7 @@ import (
 
 const (
 	// fetchMemory is what the fetches from all brokers together should take once decompressed.
-	fetchMemory = 6 << 20
+	fetchMemory = 4 << 20
 	// maxBatch bounds one of a producer's batches once decompressed, which no fetch size can.
 	maxBatch = 128 << 20
 	// batchHeader is more than what a batch has besides its messages.
