@@ -40,7 +40,7 @@ func (f *file) connect(ctx context.Context) (*sql.Conn, func(), error) {
 		if err := f.attach(ctx); err != nil {
 			failure = &duck.Error{Type: duck.ErrorTypeFatal, Msg: "DuckDB has closed the file, and cannot open it again: " + err.Error()}
 		}
-		f.closed.Store(failure)
+		f.setClosed(failure)
 		f.users.Unlock()
 	}
 	f.users.RLock()
@@ -56,6 +56,13 @@ func (f *file) connect(ctx context.Context) (*sql.Conn, func(), error) {
 	return conn, func() { _ = conn.Close(); f.users.RUnlock() }, nil
 }
 
+// setClosed also forgets the tables, since another process can change a file that is not attached.
+func (f *file) setClosed(why *duck.Error) {
+	f.closed.Store(why)
+	f.layouts.Clear()
+	f.listing.forget()
+}
+
 var invalidated = regexp.MustCompile(`(?s)has been invalidated.*Original error: (.*)`)
 
 // noteIfClosed has the file attached again, if an error says that DuckDB has closed it.
@@ -64,6 +71,6 @@ func (f *file) noteIfClosed(err error) {
 		return
 	}
 	if m := invalidated.FindStringSubmatch(err.Error()); m != nil {
-		f.closed.Store(&duck.Error{Type: duck.ErrorTypeFatal, Msg: "DuckDB has closed the file after a failure: " + m[1]})
+		f.setClosed(&duck.Error{Type: duck.ErrorTypeFatal, Msg: "DuckDB has closed the file after a failure: " + m[1]})
 	}
 }

@@ -8,13 +8,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/bqferry/bqferry/internal/warehouse"
 )
 
 // DuckDB gives comments only in listings of its whole catalogue, so looking each table up there
 // would take time by the square of their number. The listings are read once, kept in step with our
-// own transactions, and read again after a user's statement.
+// own transactions, and read again after a user's statement, or once the file has been closed.
 
 // entry is what the listings say of a table or view. It is never changed.
 type entry struct {
@@ -44,13 +45,11 @@ func placeOf(n warehouse.Name) place {
 type listing struct {
 	mu      sync.Mutex
 	entries map[place]*entry // nil until read
+	stale   atomic.Bool
 }
 
-func (c *listing) forget() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.entries = nil
-}
+// forget takes no lock, as it may be called while the listing is read.
+func (c *listing) forget() { c.stale.Store(true) }
 
 // apply takes a transaction's changes, in which nil is an entry that was dropped.
 func (c *listing) apply(changes map[place]*entry) {
@@ -70,6 +69,9 @@ func (c *listing) apply(changes map[place]*entry) {
 func (f *file) withEntries(ctx context.Context, do func(map[place]*entry)) error {
 	f.listing.mu.Lock()
 	defer f.listing.mu.Unlock()
+	if f.listing.stale.Swap(false) {
+		f.listing.entries = nil
+	}
 	if f.listing.entries == nil {
 		var entries map[place]*entry
 		if err := f.transact(ctx, func(t *tx) { entries = t.readEntries() }); err != nil {

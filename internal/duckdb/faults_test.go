@@ -4,8 +4,14 @@ package duckdb
 
 import (
 	"errors"
+	"io"
 	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
 	"testing"
+
+	duck "github.com/duckdb/duckdb-go/v2"
 
 	"github.com/bqferry/bqferry/internal/warehouse"
 	"github.com/bqferry/bqferry/internal/warehouse/warehousetest"
@@ -61,5 +67,61 @@ func TestATrickleReachesTheFile(t *testing.T) {
 	f.nextCheckpoint.Store(0)
 	if must(t, f.sweep(t.Context())); logged() {
 		t.Fatal("no checkpoint came")
+	}
+}
+
+func TestAFileThatCannotBeReadIsNotBadData(t *testing.T) {
+	w := fresh(t)
+	f, table := w.(handle).file, ensure(t, w, warehouse.Spec{Name: "raw.t"}, justID)
+	path := filepath.Join(t.TempDir(), "rows")
+	must(t, os.WriteFile(path, new(warehouse.RowsWriter).Append(nil, warehousetest.Batch(t, table.Columns, `{"id":1}`)), 0o600))
+	for fault, open := range map[error]func() (io.ReaderAt, func(), error){
+		syscall.EMFILE: func() (io.ReaderAt, func(), error) { return nil, nil, syscall.EMFILE },
+		syscall.EIO:    func() (io.ReaderAt, func(), error) { return badDisk{}, func() {}, nil },
+	} {
+		err := f.inTurn(t.Context(), table.Name, func(l *layout) error {
+			return f.transact(t.Context(), func(t *tx) {
+				parts := t.partsIn([]string{path})
+				parts[0].open = open
+				t.insertParts(l, "", parts)
+			})
+		})
+		if !errors.Is(err, fault) || failureOf(err) != nil {
+			t.Errorf("%v; as a job's failure: %v", err, failureOf(err))
+		}
+	}
+}
+
+type badDisk struct{}
+
+func (badDisk) ReadAt([]byte, int64) (int, error) { return 0, syscall.EIO }
+
+func TestAJobThatLandedWhileItWaitedIsNotRunAgain(t *testing.T) {
+	w := fresh(t)
+	f, table := w.(handle).file, ensure(t, w, warehouse.Spec{Name: "raw.t"}, justID)
+	path := filepath.Join(t.TempDir(), "rows")
+	must(t, os.WriteFile(path, new(warehouse.RowsWriter).Append(nil, warehousetest.Batch(t, table.Columns, `{"id":1}`)), 0o600))
+	job := warehouse.Job{ID: "job", Table: table.Name, Format: warehouse.Rows, Files: []string{"file://" + filepath.ToSlash(path)}}
+	for range 2 { // as after a group's commit that succeeded, and then failed its checkpoint
+		if o, err := f.run(t.Context(), job); err != nil || o != (outcome{loaded: 1}) {
+			t.Fatal(o, err)
+		}
+	}
+	gives(t, w, "FROM raw.t", `{"id":"1"}`)
+}
+
+func TestWhatChangedWhileTheFileWasClosedIsSeen(t *testing.T) {
+	w := fresh(t)
+	f := w.(handle).file
+	ensure(t, w, warehouse.Spec{Name: "raw.t"}, justID)
+	// A file that cannot be attached again at once is free for other processes meanwhile.
+	_, err := f.keeper.ExecContext(t.Context(), `DROP TABLE "bqferry-file".raw.t; CREATE TABLE "bqferry-file".raw.u (id BIGINT)`)
+	must(t, err)
+	f.noteIfClosed(&duck.Error{Type: duck.ErrorTypeFatal, Msg: "The database has been invalidated. Original error: no room"})
+	if names, err := w.List(t.Context(), "raw."); err != nil || !slices.Equal(names, []string{"raw.u"}) {
+		t.Error(names, err)
+	}
+	if _, err := w.Describe(t.Context(), "raw.t"); !errors.Is(err, warehouse.ErrNotFound) {
+		t.Error(err)
 	}
 }

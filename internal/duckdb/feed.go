@@ -122,10 +122,14 @@ func (t *tx) insertFeed(l *layout, partition string, rows *feed) int64 {
 	record := parseType(spell(whole, feedType))
 	// A column that a user has dropped since the rows were buffered takes its values with it.
 	record.fields = slices.DeleteFunc(record.fields, func(c duckField) bool { return rows.parts[0].take >= 0 && l.record.field(c.name) == nil })
-	return t.insert(l, &source{
+	inserted := t.insert(l, &source{
 		files: []staged{{partition: partition}},
 		from:  fmt.Sprintf("%s(%d)", feedFunction, number), record: record, get: func(name string) string { return field("r", name) },
 	})
+	if fault := rows.fault.Load(); fault != nil {
+		t.err = fmt.Errorf("read staged rows: %w", *fault)
+	}
+	return inserted
 }
 
 // feedTypes are the types that a feed gives as they are. It gives all others in their printed forms.
@@ -172,6 +176,8 @@ type feed struct {
 	info   duck.TypeInfo
 	parts  []part
 	next   atomic.Int64
+	// fault is why a part could not be read. DuckDB would report that as invalid input, like a bad row.
+	fault atomic.Pointer[error]
 }
 
 // feeder is one thread's place in a feed.
@@ -271,15 +277,23 @@ func (f *feed) nextPart(r *feeder) error {
 		return io.EOF
 	}
 	p := f.parts[i]
+	r.buffer = slices.Grow(r.buffer[:0], int(p.Size))[:p.Size]
+	if err := p.read(r.buffer); err != nil {
+		f.fault.Store(&err)
+		return err
+	}
+	r.rest, r.skip, r.take = r.buffer, p.skip, p.take
+	return nil
+}
+
+func (p part) read(into []byte) error {
 	file, done, err := p.open()
 	if err != nil {
 		return err
 	}
 	defer done()
-	r.buffer = slices.Grow(r.buffer[:0], int(p.Size))[:p.Size]
-	if n, err := file.ReadAt(r.buffer, p.Offset); n < len(r.buffer) {
-		return fmt.Errorf("read staged rows: %s", err.Error())
+	if _, err = io.ReadFull(io.NewSectionReader(file, p.Offset, p.Size), into); errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF // io.EOF would end the feed
 	}
-	r.rest, r.skip, r.take = r.buffer, p.skip, p.take
-	return nil
+	return err
 }

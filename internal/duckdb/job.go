@@ -48,10 +48,7 @@ func (f *file) Run(ctx context.Context, job warehouse.Job) (int64, error) {
 	defer end()
 	var o outcome
 	var known bool
-	err = f.read(ctx, func(t *tx) {
-		// DuckDB plans a statement that has an argument twice.
-		known = t.one("SELECT loaded, failure, bad_data FROM _bqferry.jobs WHERE id = "+literal(job.ID), nil, &o.loaded, &o.failure, &o.badData)
-	})
+	err = f.read(ctx, func(t *tx) { known = t.recall(job.ID, &o) })
 	if err == nil && !known {
 		o, err = f.run(ctx, job)
 	}
@@ -91,6 +88,10 @@ func (f *file) run(ctx context.Context, job warehouse.Job) (o outcome, err error
 			}
 			w.most = 1
 			return f.transact(ctx, func(t *tx) {
+				// A group may have landed it unbeknown: under an earlier call, or in a commit whose checkpoint failed.
+				if t.recall(job.ID, &o) {
+					return
+				}
 				o.loaded = t.load(l, scratch, []warehouse.Job{job})
 				t.record(map[string]outcome{job.ID: o})
 			})
@@ -102,6 +103,12 @@ func (f *file) run(ctx context.Context, job warehouse.Job) (o outcome, err error
 	}
 	o = outcome{failure: sql.NullString{String: failure.Error(), Valid: true}, badData: errors.Is(failure, warehouse.ErrBadData)}
 	return o, f.transact(ctx, func(t *tx) { t.record(map[string]outcome{job.ID: o}) })
+}
+
+// recall reads how a job ended, and reports whether it has.
+func (t *tx) recall(id string, o *outcome) bool {
+	// DuckDB plans a statement that has an argument twice.
+	return t.one("SELECT loaded, failure, bad_data FROM _bqferry.jobs WHERE id = "+literal(id), nil, &o.loaded, &o.failure, &o.badData)
 }
 
 // record stores how jobs ended, by their IDs.
