@@ -2,7 +2,6 @@ package bigquery
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	bq "google.golang.org/api/bigquery/v2"
@@ -85,16 +84,17 @@ func configureReader(load *bq.JobConfigurationLoad, job warehouse.Job, schema *b
 	case warehouse.Avro:
 		load.UseAvroLogicalTypes = true
 	}
-	load.DecimalTargetTypes = []string{"NUMERIC", "BIGNUMERIC"}
-	// A decimal gets the first of these that holds it, and fails the job unless that is its column's type.
-	if hasType(columns, row.BigNumeric) && !hasType(columns, row.Numeric) {
-		load.DecimalTargetTypes = []string{"BIGNUMERIC"}
-	}
+	load.DecimalTargetTypes = decimalTypes(columns)
 	return nil
 }
 
-func hasType(columns []row.Column, t row.Type) bool {
-	return slices.ContainsFunc(columns, func(c row.Column) bool { return c.Type == t || hasType(c.Fields, t) })
+// decimalTypes returns the types to read a file's decimals as. Each gets the first that holds it, and
+// fails the job unless that is its column's type.
+func decimalTypes(columns []row.Column) []string {
+	if warehouse.AllBigNumeric(columns) {
+		return []string{"BIGNUMERIC"}
+	}
+	return []string{"NUMERIC", "BIGNUMERIC"}
 }
 
 func configureCSV(load *bq.JobConfigurationLoad, layout warehouse.CSVLayout, columns []row.Column) (err error) {

@@ -69,7 +69,11 @@ func (w *Warehouse) Transfer(ctx context.Context, t warehouse.Transfer) (moved i
 	if err != nil {
 		return 0, err
 	}
-	request, err := w.transferRequest(service.parent, n, t)
+	table, err := w.Describe(ctx, t.Table)
+	if err != nil {
+		return 0, err
+	}
+	request, err := w.transferRequest(service.parent, n, t, table)
 	if err != nil {
 		return 0, err
 	}
@@ -94,7 +98,7 @@ func withText(err error, text string) error {
 	return warehouse.Mark(errors.New(text), slices.DeleteFunc(marks, func(mark error) bool { return !errors.Is(err, mark) })...)
 }
 
-func (w *Warehouse) transferRequest(parent string, n warehouse.Name, t warehouse.Transfer) (*datatransferpb.CreateTransferConfigRequest, error) {
+func (w *Warehouse) transferRequest(parent string, n warehouse.Name, t warehouse.Transfer, into warehouse.Table) (*datatransferpb.CreateTransferConfigRequest, error) {
 	params := map[string]any{
 		"destination_table_name_template": decorated(n, t.Partition).TableId, "data_path": t.Path,
 		"access_key_id": t.AccessKeyID, "secret_access_key": t.SecretAccessKey,
@@ -107,7 +111,7 @@ func (w *Warehouse) transferRequest(parent string, n warehouse.Name, t warehouse
 			params["skip_leading_rows"] = "1"
 		}
 	case warehouse.Parquet, warehouse.ORC, warehouse.Avro:
-		params["decimal_target_types"] = "NUMERIC,BIGNUMERIC"
+		params["decimal_target_types"] = strings.Join(decimalTypes(into.Columns), ",")
 	}
 	config := &datatransferpb.TransferConfig{
 		DisplayName: t.Name, DataSourceId: s3Source,

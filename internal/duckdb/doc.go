@@ -48,8 +48,8 @@ func quoteName(n warehouse.Name) string {
 
 func (dialect) Traits() warehouse.Traits {
 	return warehouse.Traits{
-		Name: "DuckDB", Scheme: "file", MaxDigits: maxDigits, Nanoseconds: true, HalfFloats: true, NullElements: true, Gathers: true,
-		Formats: []warehouse.Format{warehouse.Rows, warehouse.Parquet, warehouse.NDJSON, warehouse.CSV},
+		Name: "DuckDB", Scheme: "file", MaxDigits: maxDigits, Nanoseconds: true, HalfFloats: true, NullElements: true,
+		Converts: true, Gathers: true, Formats: []warehouse.Format{warehouse.Rows, warehouse.Parquet, warehouse.NDJSON, warehouse.CSV},
 	}
 }
 

@@ -282,7 +282,7 @@ func (a *attempt) misfit(table warehouse.Table) error {
 		if a.format != warehouse.Parquet { // what a reader detects in text is a guess, and the load is the test
 			break
 		}
-		if err := f.misfit(table.Columns, f.columns, ""); err != nil {
+		if err := (fitting{f, a.traits, warehouse.AllBigNumeric(table.Columns)}).misfit(table.Columns, f.columns, ""); err != nil {
 			return fmt.Errorf("%s: %w", a.source.URL(f.Key), err)
 		}
 	}

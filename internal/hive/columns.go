@@ -130,23 +130,38 @@ func (r *run) partitioning(columns []row.Column) warehouse.Partitioning {
 	return r.Partitioning(c.grain(), "")
 }
 
-// convertible are the pairs of a file's type and another type of a column that takes it unchanged.
+// convertible are the pairs of a file's type and another type of a column that holds its values.
 var convertible = [][2]row.Type{
 	{row.Bytes, row.String}, {row.String, row.JSON}, {row.Timestamp, row.DateTime}, {row.Numeric, row.BigNumeric},
 }
 
-// misfit returns why a file's columns cannot go into a table's, or nil.
-func (f *file) misfit(have, columns []row.Column, prefix string) error {
+// fitting holds one file against one table.
+type fitting struct {
+	*file
+	traits warehouse.Traits
+	// allBigNumeric is warehouse.AllBigNumeric of the table.
+	allBigNumeric bool
+}
+
+// misfit returns why the file's columns cannot go into the table's, or nil.
+func (f fitting) misfit(have, columns []row.Column, prefix string) error {
 	for _, c := range columns {
 		path, i := prefix+c.Name, row.Index(have, c.Name)
 		if i < 0 {
 			return fmt.Errorf("the table has no column %s, and `evolve: false` keeps it from being added", path)
 		}
 		h := have[i]
+		untyped, sameMode := f.untyped[strings.ToLower(path)], (h.Mode == row.Repeated) == (c.Mode == row.Repeated)
 		switch {
-		case c.Type == 0 || f.untyped[strings.ToLower(path)]:
-		case (h.Mode == row.Repeated) != (c.Mode == row.Repeated), h.Type != c.Type && !slices.Contains(convertible, [2]row.Type{c.Type, h.Type}):
+		case c.Type == 0 || untyped && f.traits.Converts:
+		case untyped && (!sameMode || h.Type != c.Type):
+			return fmt.Errorf("the column %s has only nulls and no type here, which %s reads as %s, and is %s in the table; write it with its type, or leave it out",
+				path, f.traits.Name, pipeline.TypeOf(c), pipeline.TypeOf(h))
+		case !sameMode, h.Type != c.Type && !slices.Contains(convertible, [2]row.Type{c.Type, h.Type}):
 			return fmt.Errorf("the column %s is %s here, and %s in the table; write it as it was, or drop the table to load it all anew", path, pipeline.TypeOf(c), pipeline.TypeOf(h))
+		case h.Type != c.Type && !f.traits.Converts && (c.Type != row.Numeric || !f.allBigNumeric):
+			return fmt.Errorf("the column %s is %s here, and %s in the table, which %s's Parquet loads do not convert; %s",
+				path, pipeline.TypeOf(c), pipeline.TypeOf(h), f.traits.Name, withoutConverting(c.Type, h.Type))
 		case c.Scale > scaleOf(h):
 			return fmt.Errorf("the column %s has %d decimal places here, and the table would round them to %d", path, c.Scale, scaleOf(h))
 		}
@@ -155,6 +170,18 @@ func (f *file) misfit(have, columns []row.Column, prefix string) error {
 		}
 	}
 	return nil
+}
+
+// withoutConverting says how to load a convertible pair where nothing is converted.
+func withoutConverting(inFile, inTable row.Type) string {
+	fix := fmt.Sprintf("load it into a table in which it is %s", inFile)
+	switch inTable {
+	case row.String:
+		return "write it as text, or " + fix
+	case row.BigNumeric:
+		return "write it with more than 9 decimal places, make the table's NUMERIC columns BIGNUMERIC too, or " + fix
+	}
+	return fix // no Parquet type is read as JSON or DATETIME
 }
 
 func scaleOf(c row.Column) int {

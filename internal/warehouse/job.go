@@ -2,6 +2,7 @@ package warehouse
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/bqferry/bqferry/internal/row"
 )
@@ -72,8 +73,20 @@ type Traits struct {
 	HalfFloats bool
 	// NullElements is true if a Parquet list keeps its nulls.
 	NullElements bool
+	// Converts is true if a Parquet column loads into a column of another type that holds its values.
+	Converts bool
 	// Gathers is true if Parquet jobs that wait for one table run as one, so that small ones are best offered many at once.
 	Gathers bool
+}
+
+// AllBigNumeric reports whether a table has decimals, and all are BIGNUMERIC. BigQuery takes one choice of
+// decimal types for a whole file, so only such a table can have narrow decimals read as BIGNUMERIC.
+func AllBigNumeric(columns []row.Column) bool {
+	return hasType(columns, row.BigNumeric) && !hasType(columns, row.Numeric)
+}
+
+func hasType(columns []row.Column, t row.Type) bool {
+	return slices.ContainsFunc(columns, func(c row.Column) bool { return c.Type == t || hasType(c.Fields, t) })
 }
 
 // Pick returns the columns that a job names, in its order.
