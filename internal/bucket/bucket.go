@@ -83,6 +83,7 @@ type listing struct {
 	page int
 	// root is the Bucket's own folder.
 	root string
+	local
 }
 
 // PageSize is how many objects one request of a listing brings.
@@ -95,10 +96,11 @@ type Bucket struct {
 	store store
 	// copies is the share of copyMemory for the copies into this Bucket and its Subs.
 	copies *semaphore.Weighted
+	local  local
 }
 
 func newBucket(l Location, s any) *Bucket {
-	return &Bucket{l, s.(store), semaphore.NewWeighted(8 * chunkSize)}
+	return &Bucket{Location: l, store: s.(store), copies: semaphore.NewWeighted(8 * chunkSize)}
 }
 
 // stores shares connections and credentials among all that use one bucket with the same options.
@@ -137,7 +139,9 @@ func OpenURL(ctx context.Context, raw string) (*Bucket, error) {
 }
 
 // Sub returns the bucket below a folder.
-func (b *Bucket) Sub(folder string) *Bucket { return &Bucket{b.Join(folder), b.store, b.copies} }
+func (b *Bucket) Sub(folder string) *Bucket {
+	return &Bucket{b.Join(folder), b.store, b.copies, b.local}
+}
 
 // URL returns the canonical URL of a key.
 func (b *Bucket) URL(key string) string { return b.Join(key).String() }
@@ -193,8 +197,13 @@ func (b *Bucket) ScanDir(ctx context.Context, folder, after string, each func(Ob
 }
 
 func (b *Bucket) list(ctx context.Context, folder string, how listing, each func(Object) bool) error {
-	root, prefix := asFolder(b.Path), asFolder(b.Join(folder).Path)
-	how.root = root
+	// A folder's name may be empty: the key a//b is in "a/", and the key /b is in "/".
+	root := asFolder(b.Path)
+	prefix := root + asFolder(folder)
+	if folder == "/" {
+		prefix = root + folder
+	}
+	how.root, how.local = root, b.local
 	return b.wrap("list", folder, b.store.list(ctx, prefix, how, func(o Object) bool {
 		if o.Key == prefix || o.Key <= how.after || !how.shallow && strings.HasSuffix(o.Key, "/") {
 			return true

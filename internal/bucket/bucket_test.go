@@ -86,6 +86,32 @@ func TestFolderIsLeftClean(t *testing.T) {
 	}
 }
 
+func TestAListingInStretchesReadsAFolderOnce(t *testing.T) {
+	b := buckettest.Open(t, t.TempDir())
+	for _, key := range []string{"a", "b/a", "b/c", "c"} {
+		buckettest.Put(t, b, key, "")
+	}
+	stretches, got := b.InStretches(), []string{""}
+	for range 6 {
+		if len(got) == 3 {
+			buckettest.Put(t, b, "b/b", "")
+		}
+		err := stretches.Scan(t.Context(), "", got[len(got)-1], func(o bucket.Object) bool {
+			got = append(got, o.Key)
+			return false
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	if strings.Join(got, " ") != " a b/a b/c c" || len(buckettest.Keys(t, stretches)) != 5 {
+		t.Errorf("listed %q, and then %q", got, buckettest.Keys(t, stretches))
+	}
+	if got := must(b.List(t.Context(), "b/")); got != nil {
+		t.Errorf("below b// are %v", got)
+	}
+}
+
 func TestParse(t *testing.T) {
 	dir := must(filepath.EvalSymlinks(t.TempDir()))
 	if err := errors.Join(os.Mkdir(dir+"/data", 0o700), os.Symlink(dir+"/data", dir+"/link"),

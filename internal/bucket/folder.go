@@ -11,7 +11,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -57,92 +56,6 @@ func fileError(err error) error {
 		return failure.Err // the caller names the file
 	}
 	return err
-}
-
-func (*folderStore) list(ctx context.Context, folder string, how listing, each func(Object) bool) error {
-	if err := walk(ctx, folder, how, nil, each); !errors.Is(err, fs.SkipAll) {
-		return err
-	}
-	return nil
-}
-
-// walk follows symbolic links, except aliases and those back to a folder above.
-func walk(ctx context.Context, folder string, how listing, above []fs.FileInfo, each func(Object) bool) error {
-	self, err := os.Stat(localPath(folder))
-	if err != nil || !self.IsDir() || slices.ContainsFunc(above, func(a fs.FileInfo) bool { return os.SameFile(a, self) }) {
-		return unlessGone(err)
-	}
-	var names []string
-	passed, within := strings.CutPrefix(how.after, folder)
-	err = eachEntry(how.root, folder, func(name string, _ fs.DirEntry) {
-		if !within || name > passed || strings.HasSuffix(name, "/") && strings.HasPrefix(passed, name) {
-			names = append(names, name)
-		}
-	})
-	if err != nil {
-		return unlessGone(err)
-	}
-	slices.Sort(names)
-	for _, name := range names {
-		key, isFolder := folder+name, strings.HasSuffix(name, "/")
-		switch {
-		case isFolder && how.shallow:
-			each(Object{Key: key})
-		case isFolder:
-			err = walk(ctx, key, how, append(above, self), each)
-		default:
-			var info fs.FileInfo
-			if info, err = os.Stat(localPath(key)); err == nil && info.Mode().IsRegular() && !each(fileObject(key, info)) {
-				return fs.SkipAll
-			}
-		}
-		if err := unlessGone(err); err != nil {
-			return err
-		}
-	}
-	return ctx.Err()
-}
-
-// eachEntry calls each for what a listing of root finds in a folder, in no order. It ends a
-// subfolder's name in a slash, which sorts it where a bucket would list its objects.
-func eachEntry(root, folder string, each func(name string, entry fs.DirEntry)) error {
-	dir, err := os.Open(localPath(folder))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	for {
-		entries, err := dir.ReadDir(PageSize)
-		for _, entry := range entries {
-			name, isFolder := entry.Name(), entry.IsDir()
-			if entry.Type() == fs.ModeSymlink {
-				info, err := os.Stat(localPath(folder + name))
-				if err != nil || isAlias(root, folder+name) {
-					continue
-				}
-				isFolder = info.IsDir()
-			}
-			if isFolder {
-				name += "/"
-			}
-			if !strings.HasPrefix(name, ownPrefix) {
-				each(name, entry)
-			}
-		}
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-	}
-}
-
-// isAlias reports whether a link, like latest -> dt=2026-03-01, leads to something that a listing of
-// root has under its own name. Hidden names do not count, as readers pass over them.
-func isAlias(root, link string) bool {
-	target, within := strings.CutPrefix(resolveLinks(localPath(link)), localPath(root))
-	target = "/" + filepath.ToSlash(target)
-	return within && !strings.Contains(target, "/.") && !strings.Contains(target, "/_")
 }
 
 func unlessGone(err error) error {

@@ -2,7 +2,6 @@ package lake
 
 import (
 	"context"
-	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -105,7 +104,7 @@ func (u *unit) copyErrors(ctx context.Context, have state) error {
 	}
 	var stale []errorCopy
 	for _, c := range copies {
-		name := path.Join(c.cause, c.key)
+		name := c.cause + "/" + c.key
 		if want, ok := wanted[name]; ok && (c.version == want.version || c.version == "") {
 			delete(wanted, name)
 		} else if !ok && c.version != "" && u.covers(folderOf(c.key)) {
@@ -136,7 +135,7 @@ func (u *unit) wantedCopies(ctx context.Context, have state) (map[string]errorCo
 	err := u.eachErrorFile(ctx, u.shelf, have, func(key string, r record) {
 		for _, p := range r.Problems {
 			if u.covers(folderOf(key)) {
-				wanted[path.Join(string(p.Cause), key)] = errorCopy{cause: string(p.Cause), key: key, version: r.Version}
+				wanted[string(p.Cause)+"/"+key] = errorCopy{cause: string(p.Cause), key: key, version: r.Version}
 			}
 		}
 	})

@@ -108,22 +108,6 @@ func (l *Lake) eachSource(ctx context.Context, req pipeline.Request, rep *report
 	return nil
 }
 
-// withAliases calls task for a source, and for what it has that the table knows by URLs outside it.
-func (r *run) withAliases(ctx context.Context, source bucket.Location, task func(*run, context.Context) error) error {
-	for sources := []bucket.Location{source}; len(sources) > 0; sources = sources[1:] {
-		if err := r.openSource(ctx, sources[0], r.cfg.Layout); err != nil {
-			return err
-		}
-		if err := task(r, ctx); err != nil {
-			return err
-		}
-		for _, url := range r.elsewhere() {
-			sources, r.report.emptyBecause = append(sources, asSpelled(url)), ""
-		}
-	}
-	return nil
-}
-
 // Locate implements pipeline.Locator. The request is for the hour or the day that the object's folder names.
 func (l *Lake) Locate(object string) (pipeline.Request, bool) {
 	key, ok := l.cfg.source.Key(object)

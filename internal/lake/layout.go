@@ -237,9 +237,12 @@ func (p place) within(window span) bool {
 	return window == span{} || p.dated && window.overlaps(p.span)
 }
 
-// split returns the folder of a key or URL, and its name.
+// split returns the folder of a key or URL, and its name. The folder of the key /a is "/".
 func split(key string) (folder, name string) {
 	i := strings.LastIndexByte(key, '/')
+	if i == 0 {
+		return "/", key[1:]
+	}
 	return key[:max(i, 0)], key[i+1:]
 }
 

@@ -2,8 +2,13 @@ package lake
 
 import (
 	"context"
+	"encoding/json"
+	"maps"
+	"path"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/bqferry/bqferry/internal/bucket"
 )
@@ -16,6 +21,26 @@ type route struct {
 	URL    string `json:"url"`
 	Target string `json:"target"`
 }
+
+// MarshalJSON quotes a path that is not UTF-8, which JSON would change.
+func (p route) MarshalJSON() ([]byte, error) {
+	if !utf8.ValidString(p.URL + p.Target) {
+		p = route{strconv.Quote(p.URL), strconv.Quote(p.Target)}
+	}
+	return json.Marshal(storedRoute(p))
+}
+
+// UnmarshalJSON reads what MarshalJSON wrote.
+func (p *route) UnmarshalJSON(data []byte) error {
+	err := json.Unmarshal(data, (*storedRoute)(p))
+	if url, quoteErr := strconv.Unquote(p.URL); quoteErr == nil {
+		p.URL = url
+		p.Target, err = strconv.Unquote(p.Target)
+	}
+	return err
+}
+
+type storedRoute route
 
 // to returns this route's name for something at or below its target, unless a listing would pass over that.
 func (p route) to(target string) (string, bool) {
@@ -35,10 +60,12 @@ type naming struct {
 	// routes are in the order that they were met, and byTarget has their indexes.
 	routes   []route
 	byTarget map[string][]int
-	// known is how many of them the table had met before this source.
+	// known is how many of them the ledger has.
 	known int
 	// aliases are the URLs in the source of what the table knows by another, which is their value.
 	aliases map[string]string
+	// links are the source's, as they were met. A listing follows no others, as they may be aliases.
+	links map[route]bool
 }
 
 func (n *naming) add(p route) {
@@ -83,7 +110,10 @@ func (n *naming) meet(p, kept route, isFolder bool) bool {
 
 // nameSource sets the source beside the routes that the table has met, which are only ever added to.
 func (r *run) nameSource(ctx context.Context, known []route) error {
-	n := &naming{known: len(known), byTarget: map[string][]int{}, aliases: map[string]string{}}
+	n := &naming{known: len(known), byTarget: map[string][]int{}, aliases: map[string]string{}, links: map[route]bool{}}
+	if r.req.DryRun && r.names != nil { // the table would have met those of the run's earlier sources
+		known = slices.Concat(known, r.names.routes[r.names.known:])
+	}
 	for _, p := range known {
 		n.add(p)
 	}
@@ -107,21 +137,36 @@ func (r *run) nameSource(ctx context.Context, known []route) error {
 		if err != nil {
 			return err
 		}
-		for _, link := range links {
+		for _, link := range r.namesakesFirst(links) {
 			key, isFolder := strings.CutSuffix(link, "/")
 			if p := r.routeOf(key); !isFolder && r.takes(bucket.Object{Key: key, Size: 1}) {
 				n.meetLinkToFile(p)
+				n.links[p] = true
 			} else if isFolder && !r.passesOver(key) && n.meet(p, p, true) {
-				folders = append(folders, key)
+				n.links[p], folders, r.own = true, append(folders, key), append(r.own, r.ownBelow(key)...)
 			}
 		}
 	}
 	return nil
 }
 
-// meetLinkToFile leaves out a link into a hidden folder. Stores like git-annex's keep equal files as one there.
+// namesakesFirst puts the links that are named as their targets before those, like current, that tend to move.
+func (r *run) namesakesFirst(links []string) []string {
+	var namesakes, others []string
+	for _, link := range links {
+		if path.Base(link) == path.Base(r.routeOf(link).Target) {
+			namesakes = append(namesakes, link)
+		} else {
+			others = append(others, link)
+		}
+	}
+	return append(namesakes, others...)
+}
+
+// meetLinkToFile leaves out a link into a hidden folder that the table has not met. Stores like git-annex's
+// keep equal files as one there.
 func (n *naming) meetLinkToFile(p route) {
-	if !hidden(folderOf(p.Target)) {
+	if !hidden(folderOf(p.Target)) || n.first(p.Target) >= 0 {
 		n.meet(p, p, false)
 	}
 }
@@ -140,13 +185,35 @@ func (n *naming) isAlias(url string) bool {
 	return false
 }
 
-// elsewhere returns the table's names for the source's aliases, where those are outside the source.
-func (r *run) elsewhere() (urls []string) {
-	for _, name := range r.names.aliases {
-		if _, within := r.source.Join(r.only).Key(name); !within {
-			urls = append(urls, name)
+// withAliases calls task for a source, and then once for whatever it has that the table knows by a
+// URL that its listing does not reach.
+func (r *run) withAliases(ctx context.Context, source bucket.Location, task func(*run, context.Context) error) error {
+	var namings []*naming // of r.done
+	reached := func(l bucket.Location) bool {
+		for i, done := range r.done {
+			if key, within := done.Key(l.String()); within && (key == "" || !hidden(key) && !namings[i].isAlias(l.String())) {
+				return true
+			}
+		}
+		return false
+	}
+	for sources := []bucket.Location{source}; len(sources) > 0; {
+		if err := r.openSource(ctx, sources[0], r.cfg.Layout); err != nil {
+			return err
+		}
+		if err := task(r, ctx); err != nil {
+			return err
+		}
+		r.done, namings = append(r.done, sources[0]), append(namings, r.names)
+		for _, url := range slices.Sorted(maps.Values(r.names.aliases)) {
+			sources = append(sources, asSpelled(url))
+		}
+		for len(sources) > 0 && reached(sources[0]) {
+			sources = sources[1:]
+		}
+		if len(sources) > 0 {
+			r.report.emptyBecause = ""
 		}
 	}
-	slices.Sort(urls)
-	return slices.Compact(urls)
+	return nil
 }

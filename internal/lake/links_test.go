@@ -3,13 +3,19 @@
 package lake
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/bqferry/bqferry/internal/bucket/buckettest"
 	"github.com/bqferry/bqferry/internal/pipeline"
 )
 
@@ -68,6 +74,75 @@ func TestAFileThatLinksLeadToLoadsOnceByAnyPathInAnyOrder(t *testing.T) {
 	}
 }
 
+func TestALinkThatWasMetFirstIsFollowedFromAFolderThatHasItsTarget(t *testing.T) {
+	r := local(t)
+	r.put("data/x.json", ids(1))
+	r.link("a/link", "data")
+	r.from("a").run(pipeline.Loaded)
+	r.put("data/y.json", ids(2))
+	r.from("").run(pipeline.Loaded)
+	r.wantQuery("SELECT id FROM HISTORY", "1 2")
+}
+
+func TestWhateverLinksAreAddedEachFileThatALoadReachesLandsOnce(t *testing.T) {
+	folders := []string{"", "a", "a/in", "a/in/deep", "b", "b/in", "b/_own", "c"}
+	for _, seed := range []uint64{1, 2, 3, 8} {
+		r, random := local(t), rand.New(rand.NewPCG(seed, 0))
+		r.cfg.AdHoc = true
+		pick := func() string { return folders[1+random.IntN(len(folders)-1)] }
+		leadsTo, files, loaded := map[string][]string{}, map[string]string{}, map[string]bool{}
+		for _, folder := range folders[1:] {
+			if !strings.HasSuffix(folder, "_own") {
+				leadsTo[folderOf(folder)] = append(leadsTo[folderOf(folder)], folder)
+			}
+		}
+		for step := range 8 {
+			var newest []string
+			for _, folder := range folders[1:] {
+				key := fmt.Sprintf("%s/%d.json", folder, step)
+				r.put(key, ids(len(files)))
+				files[key], leadsTo[folder] = fmt.Sprint(len(files)), append(leadsTo[folder], key)
+				if !hidden(folder) {
+					newest = append(newest, key)
+				}
+			}
+			from, target := pick(), []string{pick(), pick(), newest[random.IntN(len(newest))]}[random.IntN(3)]
+			r.link(fmt.Sprintf("%s/link%d", from, step), target)
+			leadsTo[from] = append(leadsTo[from], target)
+
+			source, before, seen := folders[random.IntN(len(folders))], len(loaded), map[string]bool{}
+			for next := []string{source}; len(next) > 0; next = next[1:] {
+				if id, isFile := files[next[0]]; isFile {
+					loaded[id] = true
+				} else if !seen[next[0]] {
+					seen[next[0]], next = true, append(next, leadsTo[next[0]]...)
+				}
+			}
+			for _, req := range []pipeline.Request{{DryRun: true}, {}} {
+				if got := r.from(source).ask(req, pipeline.Loaded); got.Written != int64(len(loaded)-before) {
+					t.Fatalf("seed %d, step %d: %d files are new in %q: %+v", seed, step, len(loaded)-before, source, got)
+				}
+			}
+		}
+		r.wantQuery("SELECT id FROM HISTORY", strings.Join(slices.Sorted(maps.Keys(loaded)), " "))
+		r.wantVerified()
+	}
+}
+
+func TestALinkThatMovesOnToEachNewFolderRepeatsNothing(t *testing.T) {
+	r := local(t)
+	for i, folder := range []string{"dt=2026-03-09", "dt=2026-03-10"} {
+		r.put(fmt.Sprintf("disk/%s/%d.json", folder, i), ids(i))
+		r.link("a/"+folder, "disk/"+folder)
+		r.link("a/current", "disk/"+folder)
+		r.from("a").run(pipeline.Loaded)
+		if err := os.Remove("/" + r.source.Path + "/a/current"); err != nil {
+			t.Fatal(err)
+		}
+	}
+	r.wantQuery("SELECT id FROM HISTORY", "0 1")
+}
+
 func TestAFolderThatMovesAndLeavesALinkKeepsItsFiles(t *testing.T) {
 	r := local(t)
 	r.put("a/year=2025/month=01/day=02/x.json", ids(1))
@@ -92,4 +167,90 @@ func TestLinksIntoAStoreOfContentsAreFilesOfTheirOwn(t *testing.T) {
 	r.link("b.json", ".git/annex/objects/1")
 	r.run(pipeline.Loaded)
 	r.wantIDs("1 1")
+}
+
+func TestFoldersThatLinkToEachOtherAreEachReadOnce(t *testing.T) {
+	r := local(t)
+	for i, folder := range []string{"a", "b"} {
+		r.put(folder+"/in/x.json", ids(i))
+		r.from(folder).run(pipeline.Loaded)
+	}
+	r.link("a/b", "b")
+	r.link("a/inner", "b/in")
+	r.link("b/a", "a")
+	r.put("b/in/y.json", ids(2))
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	for _, req := range []pipeline.Request{{DryRun: true}, {}} {
+		if got := r.want(r.from("a").lake().Run(ctx, req), pipeline.Loaded); got.Written != 1 {
+			t.Errorf("%+v", got)
+		}
+	}
+	r.wantQuery("SELECT id FROM HISTORY", "0 1 2")
+}
+
+func TestALinkToAHiddenFolderThatHasLoadedByItselfIsFollowed(t *testing.T) {
+	r := local(t)
+	r.put("a/_new/x.json", ids(1))
+	r.from("a/_new").run(pipeline.Loaded)
+	r.link("a/new", "a/_new")
+	r.put("a/_new/y.json", ids(2))
+	r.from("a").run(pipeline.Loaded)
+	r.wantQuery("SELECT id FROM HISTORY", "1 2")
+}
+
+func TestALinkThatAppearsOrChangesDuringARunWaitsForTheNext(t *testing.T) {
+	r := local(t)
+	r.put("data/x.json", ids(1))
+	r.put("other/y.json", ids(2))
+	r.link("a/one", "data")
+	r.link("a/two", "other")
+	err := r.from("a").lake().eachSource(t.Context(), pipeline.Request{}, newReport(r.heard), func(begun *run, ctx context.Context) error {
+		if err := os.Remove("/" + r.source.Path + "/a/two"); err != nil {
+			return err
+		}
+		r.link("a/two", "data")
+		r.link("a/three", "data")
+		r.link("a/x.json", "data/x.json")
+		return begun.load(ctx)
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.link("a/four", "other")
+	r.run(pipeline.Loaded)
+	r.wantQuery("SELECT id FROM HISTORY", "1 2")
+}
+
+func TestALinkDoesNotLeadIntoTheLakesOwnFiles(t *testing.T) {
+	r := local(t)
+	r.put("x.json", ids(1)+"bad\n")
+	r.link("up", "..")
+	r.run(pipeline.Loaded)
+	r.run(pipeline.Unchanged)
+	r.wantQuery("SELECT id FROM HISTORY", "1")
+}
+
+func TestLinksThatLeadNowhereAreNoDataAndOneThatCannotBeFollowedFails(t *testing.T) {
+	r := local(t)
+	r.put("x.json", ids(1))
+	r.link("gone.json", "nothing")
+	r.link("loop", "loop")
+	r.run(pipeline.Loaded)
+	r.link("far.json", strings.Repeat("x", 300)) // as a folder without permission would, also for root
+	r.wantText(r.run(pipeline.Failed).Message, "far.json")
+}
+
+func TestAPathThatIsNotTextDoesNotGrowTheLedger(t *testing.T) {
+	r := local(t)
+	r.put("a/x.json", ids(1))
+	if os.Mkdir("/"+r.source.Path+"/caf\xe9", 0o700) != nil {
+		t.Skip("this file system takes only text")
+	}
+	r.link("a/cafe", "caf\xe9")
+	r.from("a").run(pipeline.Loaded)
+	before := len(buckettest.Keys(t, r.own("ledger")))
+	if r.run(pipeline.Unchanged); len(buckettest.Keys(t, r.own("ledger"))) != before {
+		t.Error("a run with nothing new added to the ledger")
+	}
 }

@@ -51,13 +51,15 @@ type lister struct {
 	*unit
 	legs  []*leg
 	begun bool
+	// stretches is the source. The mirror cannot be read so, as it is listed again after each copy.
+	stretches *bucket.Bucket
 
 	mu sync.Mutex
 	// sourceErr is why the source cannot be listed, where there is a mirror to load instead.
 	sourceErr error
 }
 
-func (u *unit) newLister() *lister { return &lister{unit: u} }
+func (u *unit) newLister() *lister { return &lister{unit: u, stretches: u.source.InStretches()} }
 
 func (l *lister) ended() bool { return l.begun && len(l.legs) == 0 }
 
@@ -119,8 +121,8 @@ func (l *lister) addLegs(ctx context.Context, folder string) (err error) {
 func (l *lister) subfolders(ctx context.Context, folder string) (inner []string, hasFiles bool, err error) {
 	err = l.onBothSides(ctx, func(b *bucket.Bucket) error {
 		return b.ScanDir(ctx, folder, "", func(o bucket.Object) bool {
-			if name, isFolder := strings.CutSuffix(o.Key, "/"); isFolder {
-				inner = append(inner, name)
+			if below, name := split(o.Key); name == "" {
+				inner = append(inner, below)
 			} else if l.loads(o) {
 				hasFiles = true
 			}
@@ -158,7 +160,7 @@ func (l *lister) look(ctx context.Context, g *leg) error {
 	g.sources, g.copies = nil, nil
 	err := l.onBothSides(ctx, func(b *bucket.Bucket) (err error) {
 		if b == l.source {
-			g.sources, err = l.stretch(ctx, b, g)
+			g.sources, err = l.stretch(ctx, l.stretches, g)
 		} else {
 			g.copies, err = l.stretch(ctx, b, g)
 		}

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -68,6 +69,38 @@ func TestAUnitLargerThanEachOfItsSizes(t *testing.T) {
 	})
 }
 
+func TestProcessesThatRaceOverPagesLandEachVersionOnce(t *testing.T) {
+	r := local(t)
+	r.sizes, r.cfg.AdHoc = tinySizes, true
+	r.sizes.job = 12
+	random, shown := rand.New(rand.NewPCG(3, 4)), map[string]string{"a.json": "0"}
+	r.put("a.json", ids(0))
+	r.run(pipeline.Loaded)
+	var racers sync.WaitGroup
+	var over atomic.Bool
+	for range 3 {
+		l := r.lake()
+		racers.Go(func() {
+			for !over.Load() {
+				if got := l.Run(t.Context(), pipeline.Request{}); got.Outcome == pipeline.Failed {
+					t.Error(got.Message)
+				}
+			}
+		})
+	}
+	for id := 1; id < 400; id++ {
+		key := fmt.Sprintf("p=%d/%d.json", random.IntN(3), random.IntN(30))
+		r.put(key, ids(id))
+		shown[key] = fmt.Sprint(id)
+	}
+	over.Store(true)
+	racers.Wait()
+	r.lake().Run(t.Context(), pipeline.Request{})
+	r.wantIDs(strings.Join(slices.Sorted(maps.Values(shown)), " "))
+	r.wantQuery("SELECT COUNT(id) - COUNT(DISTINCT id) FROM HISTORY", "0")
+	r.wantQuery("SELECT COUNT(id) FROM HISTORY", fmt.Sprint(r.heard.written.Load()))
+}
+
 func TestALargeFolderIsOneJobAndThenCostsOnlyThePagesThatChange(t *testing.T) {
 	r := cloud(t)
 	r.sizes = tinySizes
@@ -100,4 +133,19 @@ func TestAnHourLeavesOutTheOtherHoursOfADayThatHasFilesItself(t *testing.T) {
 	}
 	r.ask(pipeline.Request{Period: pipeline.Period{From: today}}, pipeline.Loaded)
 	r.wantIDs("0 2")
+}
+
+// A writer whose prefix ends in a slash, or whose path starts with one, makes such keys.
+func TestKeysWithTwoSlashesInARowLoadOnce(t *testing.T) {
+	r := cloud(t)
+	r.cfg.Mirror = none
+	keys := []string{"a.json", "/a.json", "p/a.json", "p//a.json", "/dt=2026-03-09/a.json", "dt=2026-03-10/hour=12/a.json", "dt=2026-03-10//hour=12/a.json"}
+	for i, key := range keys {
+		r.put(key, ids(i))
+	}
+	r.ask(pipeline.Request{Period: pipeline.Period{From: today}}, pipeline.Loaded)
+	r.wantQuery("SELECT id FROM HISTORY", "5 6")
+	r.run(pipeline.Loaded)
+	r.wantQuery("SELECT id FROM HISTORY", "0 1 2 3 4 5 6")
+	r.wantVerified()
 }

@@ -40,7 +40,8 @@ type run struct {
 	only string
 	// knownOnly leaves out the files that the ledger has never had.
 	knownOnly bool
-	own       locations
+	// own is passed over. It includes what the source has of done, which are the sources that this run has had.
+	own, done locations
 	names     *naming
 
 	// A file's error copies are in errors, at CAUSE/errorsWithin/KEY.

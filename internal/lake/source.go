@@ -23,6 +23,18 @@ func (c *Config) ownFiles(root, source bucket.Location) locations {
 	})
 }
 
+// ownBelow returns the locations in a folder of the source, which may be a link, that are bqferry's own.
+func (r *run) ownBelow(folder string) locations {
+	at := r.source.Join(folder)
+	target := at.Resolved()
+	own := r.cfg.ownFiles(r.root.Location, target)
+	for i := range own {
+		key, _ := target.Key(own[i].String())
+		own[i] = at.Join(key)
+	}
+	return own
+}
+
 func (ls locations) has(url string) bool {
 	return slices.ContainsFunc(ls, func(l bucket.Location) bool {
 		_, within := l.Key(url)
@@ -58,7 +70,13 @@ func (r *run) openSource(ctx context.Context, source bucket.Location, template s
 		return err
 	}
 	r.errorsWithin, r.causes = within, sync.OnceValues(func() ([]string, error) { return r.listCauses(ctx) })
-	r.own, r.template = r.cfg.ownFiles(r.root.Location, source), template
+	r.own, r.template = r.ownBelow(""), template
+	for _, done := range r.done {
+		if key, within := source.Key(done.String()); within && key != "" {
+			r.own = append(r.own, done)
+		}
+	}
+	r.source = r.source.Following(func(link, target bucket.Location) bool { return r.names.links[route{link.String(), target.String()}] })
 	if r.layout, err = newLayout(template, source); err != nil {
 		return err
 	}

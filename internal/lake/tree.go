@@ -104,7 +104,7 @@ func (r *run) walk(ctx context.Context, b *bucket.Bucket, window span, found *tr
 // contents returns a folder's subfolders that may hold data, and whether it has data files itself.
 func (r *run) contents(ctx context.Context, b *bucket.Bucket, folder string) (folders []string, hasFiles bool, err error) {
 	err = b.ScanDir(ctx, folder, "", func(o bucket.Object) bool {
-		if inner, isFolder := strings.CutSuffix(o.Key, "/"); !isFolder {
+		if inner, name := split(o.Key); name != "" {
 			hasFiles = r.loads(o) || hasFiles
 		} else if inner != folder && !r.passesOver(inner) {
 			folders = append(folders, inner)

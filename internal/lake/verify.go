@@ -80,7 +80,7 @@ func (r *run) verify(ctx context.Context, a *audit) error {
 		}
 	}
 	for url := range inView {
-		if at := r.placeOf(folderOf(url)); at.within(r.window) && r.only == "" && (!at.dated || window.overlaps(at.span)) {
+		if at := r.placeOf(folderOf(url)); at.within(r.window) && r.only == "" && !r.own.has(url) && !r.names.isAlias(url) && (!at.dated || window.overlaps(at.span)) {
 			a.gone++
 		}
 	}
