@@ -3,6 +3,7 @@ package bucket_test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"net/http"
@@ -70,6 +71,25 @@ func TestADownloadGoesOnFromWhereItBrokeOrStalled(t *testing.T) {
 		if _, err := b.Ranges(t.Context(), o).ReadAt(got, 2000); err == nil {
 			t.Errorf("%s took an object's start for a range", b)
 		}
+	}
+}
+
+func TestAResumedDownloadOutlastsAServerThatShortensRanges(t *testing.T) {
+	server, data := buckettest.S3(t, "lake"), buckettest.Noise(5000)
+	b := buckettest.Open(t, server.URL("lake"))
+	buckettest.Put(t, b, "k", string(data))
+	server.SetHook(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		var from int
+		if _, err := fmt.Sscanf(r.Header.Get("Range"), "bytes=%d-", &from); err == nil {
+			r.Header.Set("Range", fmt.Sprintf("bytes=%d-%d", from, from+999))
+		}
+		answer := record(w, r, next)
+		w.Header().Set("ETag", `"abc-2"`) // of an upload in parts, and so no checksum
+		w.WriteHeader(answer.Code)
+		must(w.Write(answer.Body.Next(1000)))
+	})
+	if got, err := b.ReadAll(t.Context(), "k"); err != nil || !bytes.Equal(got, data) {
+		t.Errorf("%d bytes, %v", len(got), err)
 	}
 }
 

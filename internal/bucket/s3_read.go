@@ -78,8 +78,11 @@ func (r *resumer) Read(p []byte) (int, error) {
 		if r.at += int64(n); n > 0 {
 			r.breaks = 0
 		}
-		if err == nil || err == io.EOF || r.at >= r.end { //nolint:errorlint // a wrapped EOF is a broken connection
+		if err == nil || r.at >= r.end {
 			return n, err
+		}
+		if errors.Is(err, io.EOF) { // a server may send less of a range than it was asked for
+			err = io.ErrUnexpectedEOF
 		}
 		if r.breaks++; r.breaks == attempts {
 			return n, err
