@@ -2,6 +2,7 @@ package stream
 
 import (
 	"runtime"
+	"runtime/debug"
 	"sync"
 	"syscall"
 )
@@ -11,6 +12,13 @@ import (
 // request. The buffers are the Kafka client's, so this goes by Go's reuse of what it has freed.
 // No page is touched, and if the advice is refused or wasted, nothing else changes.
 var adviseHugePages = sync.OnceFunc(func() {
-	_ = syscall.Madvise(make([]byte, 7*roundBytes()), syscall.MADV_HUGEPAGE)
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	heap := [][]byte{make([]byte, 2*roundBytes()), make([]byte, 5*roundBytes())}
+	for _, part := range heap {
+		_ = syscall.Madvise(part, syscall.MADV_HUGEPAGE)
+	}
+	// One part outlives this collection, which spares the several that a heap growing from nothing would have.
+	kept := heap[0]
 	runtime.GC()
+	runtime.KeepAlive(kept)
 })
