@@ -206,7 +206,7 @@ func (p *Pipeline) flush(ctx context.Context, e extent, c checkpoint) error {
 			p.env.Log.Warn("a table was dropped, and its last batch with it", "table", s.table, "partition", e.String())
 			return nil
 		case err != nil:
-			return fmt.Errorf("flush %s to %s: %w", e.partitionID, s.table, err)
+			return fmt.Errorf("%s: %w", e.partitionID, err)
 		default:
 			return nil
 		}

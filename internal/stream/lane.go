@@ -41,7 +41,7 @@ func (t *term) lane(ctx context.Context, o *outlet, table string) (*lane, error)
 	}
 	stream, err := t.env.Warehouse.NewStream(ctx, table, mode)
 	if err != nil {
-		return nil, fmt.Errorf("open a stream to %s: %w", table, err)
+		return nil, err
 	}
 	if o.lanes == nil {
 		o.lanes = make(map[string]*lane)
@@ -126,7 +126,7 @@ func (l *load) append(ctx context.Context, spans ...span) error {
 	case hasRows && len(refused.Rows) > 0:
 		return l.appendRest(ctx, p, refused)
 	default:
-		return fmt.Errorf("append to %s: %w", l.table, err)
+		return err
 	}
 }
 
