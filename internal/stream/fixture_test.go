@@ -114,6 +114,9 @@ func (f *fixture) produceIDs(from, to, partitions int) {
 func (f *fixture) pipeline() *Pipeline {
 	f.Helper()
 	cfg := f.cfg
+	if registry := cfg.Encoding.Registry; registry != nil { // resolving writes to it, while another pipeline may be running
+		cfg.Encoding.Registry = new(*registry)
+	}
 	must(f, cfg.Resolve(f.TempDir()))
 	p, err := New(cfg, pipeline.Env{
 		Warehouse: f.wh, Bucket: f.bucket, Jobs: semaphore.NewWeighted(2), Observer: pipeline.Unobserved{},
