@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/bqferry/bqferry/internal/guard"
+	"github.com/bqferry/bqferry/internal/warehouse"
 )
 
 const noEpoch = -1
@@ -54,7 +56,9 @@ func (t *term) onAssigned(_ context.Context, offsets map[string]map[int32]kgo.Of
 		if err != nil {
 			return err
 		}
-		if err := t.takeOver(partitions); err != nil {
+		if err := t.takeOver(partitions); errors.Is(err, warehouse.ErrRefused) {
+			return cmp.Or(t.checkFetched(), err)
+		} else if err != nil {
 			return err
 		}
 		t.mu.Lock()
@@ -71,6 +75,20 @@ func (t *term) onAssigned(_ context.Context, offsets map[string]map[int32]kgo.Of
 		t.fail(err)
 	}
 	return offsets, err
+}
+
+// checkFetched fails if the assignment's commits have changed. A member that hung while taking over
+// has judged the tables by old commits, and must try again rather than stop with the wrong advice.
+func (t *term) checkFetched() error {
+	extents, err := t.kafka.survey(t.ctx)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, e := range extents {
+		if was, assigned := t.fetched[e.partitionID]; err == nil && assigned && (was.committed != e.committed || was.metadata != e.metadata) {
+			return fmt.Errorf("another member has committed %s meanwhile", e.partitionID)
+		}
+	}
+	return err
 }
 
 // assigned notes the member id, and returns the new partitions with the commits that the client read.
