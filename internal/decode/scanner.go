@@ -3,8 +3,9 @@ package decode
 import (
 	"bytes"
 	"fmt"
+	"unicode/utf8"
 
-	"github.com/segmentio/asm/utf8"
+	fastutf8 "github.com/segmentio/asm/utf8"
 
 	"github.com/bqferry/bqferry/internal/row"
 )
@@ -37,7 +38,7 @@ func (s *scanner) open(record []byte) (int, error) {
 		return 0, ErrBlank
 	case s.data[0] == 0 && len(s.data) >= 5:
 		return 0, &row.Dead{Cause: row.InvalidJSON, Detail: "not JSON: it starts with a zero byte, as the Confluent wire format does"}
-	case !utf8.Valid(s.data):
+	case !isUTF8(s.data):
 		return 0, &row.Dead{Cause: row.InvalidJSON, Detail: "not JSON: it is not UTF-8 text"}
 	case s.data[i] == '{':
 		return i, nil
@@ -255,4 +256,12 @@ func (s *scanner) scalar(start int, shape *row.Shape) (end int) {
 		shape.Value(row.Value{Kind: kind, Bytes: text})
 	}
 	return end
+}
+
+// isUTF8 leaves short text to the standard library, which is many times faster on it.
+func isUTF8(text []byte) bool {
+	if len(text) < 64 {
+		return utf8.Valid(text)
+	}
+	return fastutf8.Valid(text)
 }
