@@ -28,7 +28,7 @@ type waiter struct {
 	shape string
 }
 
-const maxGroup = 256
+const maxGroup = 512
 
 type waiters struct {
 	mu      sync.Mutex

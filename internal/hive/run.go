@@ -142,7 +142,7 @@ const (
 	maxQueued = 32
 	// A unit of up to smallBytes leaves the pool once it is staged, if the warehouse gathers jobs.
 	// With maxUnits under way, that bounds the disk that they take.
-	smallBytes, maxUnits = 8 << 20, 256
+	smallBytes, maxUnits = 4 << 20, 512
 )
 
 // enter takes a place in the pool, and returns the function that gives it up, which may be called again.
