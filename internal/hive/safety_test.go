@@ -3,6 +3,7 @@
 package hive
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -196,6 +197,19 @@ func TestWithoutEvolveTheTableIsNeverAltered(t *testing.T) {
 		w.load(failed, "a.parquet", "no column new")
 		if w.has(1); row.Index(w.describe().Columns, "new") >= 0 {
 			w.Fatal("the column was added")
+		}
+	})
+}
+
+func TestTheCommandThatVerifyPrintsKeepsANameAsText(t *testing.T) {
+	on(t, []string{onDuckDB}, func(w *world) {
+		w.config.Name = "it's $HOME"
+		w.put("dt=2022-08-15/a.parquet", 1)
+		w.load(wasLoaded)
+		w.sql("DELETE FROM " + table)
+		v, err := w.pipeline().Verify(w.Context(), pipeline.Period{})
+		if w.ok(err); len(v.Differences) != 1 || !strings.HasPrefix(v.Differences[0].Fix, `bqferry run 'it'\''s $HOME' --date 2022-08-15`) {
+			w.Fatalf("%+v", v.Differences)
 		}
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/bqferry/bqferry/internal/bucket"
+	"github.com/bqferry/bqferry/internal/console"
 	"github.com/bqferry/bqferry/internal/period"
 	"github.com/bqferry/bqferry/internal/pipeline"
 	"github.com/bqferry/bqferry/internal/warehouse"
@@ -218,7 +219,7 @@ func (r *run) compare(ctx context.Context, u *unit, present int64) (*pipeline.Di
 	if err != nil {
 		return nil, err
 	}
-	d := &pipeline.Difference{Where: a.where(), Fix: "bqferry run " + r.Name}
+	d := &pipeline.Difference{Where: a.where(), Fix: "bqferry run " + console.ShellWord(r.Name)}
 	if u.id != "" && !u.null {
 		d.Fix += " --date " + u.start.Format(time.DateOnly)
 	}
