@@ -17,6 +17,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -49,7 +50,7 @@ type bench struct {
 	rusage  string
 	events  int
 	runs    int
-	only    string
+	only    regexp.Regexp
 	keep    bool
 
 	headed bool // the suite's table has its header
@@ -61,7 +62,7 @@ func main() {
 	b := &bench{}
 	flag.IntVar(&b.events, "events", 1_000_000, "events in a run; other inputs are scaled to match")
 	flag.IntVar(&b.runs, "runs", 3, "runs of each program, of which the median is shown")
-	flag.StringVar(&b.only, "only", "", "run only the `cases` whose \"case/program\" contains this text")
+	flag.TextVar(&b.only, "only", regexp.MustCompile(""), "run only the cases whose \"case/program\" matches this `regexp`")
 	flag.BoolVar(&b.keep, "keep", false, "set up the first case, print its commands and wait, for profiling")
 	flag.StringVar(&b.bqferry, "binary", "", "measure this `file`, and do not build bqferry")
 	flag.StringVar(&b.against, "against", "",

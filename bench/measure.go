@@ -72,7 +72,7 @@ func (b *bench) compare(w workload, contenders ...contender) error {
 // wants reports whether -only lets any of a case's programs run. A suite can ask before it makes the input.
 func (b *bench) wants(caseName string, programs ...string) bool {
 	return slices.ContainsFunc(programs, func(program string) bool {
-		return strings.Contains(caseName+"/"+program, b.only)
+		return b.only.MatchString(caseName + "/" + program)
 	})
 }
 
