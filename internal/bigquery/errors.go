@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -37,12 +38,25 @@ const (
 	// BigQuery counts a table's updates.
 	throttleTimeout = 2 * time.Minute
 	callTimeout     = time.Minute
+	logEvery        = 30 * time.Second
 )
 
 func newBackoff() *backoff.ExponentialBackOff {
 	b := backoff.NewExponentialBackOff()
 	b.InitialInterval, b.Multiplier, b.MaxInterval = 50*time.Millisecond, 2, 4*time.Second
 	return b
+}
+
+// warnOfWait logs why a request is being retried, once that has taken a few seconds and then every logEvery.
+func warnOfWait(ctx context.Context, message string, fields ...any) backoff.RetryOption {
+	start := time.Now()
+	nextLog := start.Add(logEvery / 10)
+	return backoff.WithNotify(func(err error, _ time.Duration) {
+		if now := time.Now(); now.After(nextLog) {
+			nextLog = now.Add(logEvery)
+			slog.WarnContext(ctx, message, append(fields, "waited", now.Sub(start).Round(time.Second), "cause", err)...)
+		}
+	})
 }
 
 // call makes an idempotent REST request, and retries it through a short outage or a rate limit.
@@ -84,7 +98,7 @@ func retryWith[T any](
 			err = backoff.Permanent(err)
 		}
 		return answer, err
-	}, backoff.WithBackOff(newBackoff()), backoff.WithMaxElapsedTime(0))
+	}, backoff.WithBackOff(newBackoff()), backoff.WithMaxElapsedTime(0), warnOfWait(ctx, "waiting for BigQuery to answer"))
 }
 
 // revokedLogin matches OAuth's answers to credentials that will never work. Any other failure to

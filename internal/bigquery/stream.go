@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net/url"
 	"regexp"
 	"slices"
@@ -32,7 +31,6 @@ const (
 	// An append is sent again if it has no answer after answerTimeout, plus a second for each slowestRate bytes of it.
 	answerTimeout = 30 * time.Second
 	slowestRate   = 128 << 10
-	logEvery      = 30 * time.Second
 )
 
 // stream is a client of one write stream. It keeps no rows between appends, only its connection and descriptor.
@@ -87,17 +85,9 @@ func (s *stream) Append(ctx context.Context, at int64, b *row.Batch) error {
 
 // send retries an append until it succeeds, or fails in a way that a retry will not change.
 func (s *stream) send(ctx context.Context, a *appendCall) error {
-	start := time.Now()
-	nextLog := start.Add(logEvery / 10)
 	_, err := backoff.Retry(ctx, func() (any, error) { return nil, s.attempt(ctx, a) },
 		backoff.WithBackOff(newBackoff()), backoff.WithMaxElapsedTime(0),
-		backoff.WithNotify(func(err error, _ time.Duration) {
-			if now := time.Now(); now.After(nextLog) {
-				nextLog = now.Add(logEvery)
-				slog.WarnContext(ctx, "waiting for BigQuery to take rows",
-					"table", s.table.String(), "waited", now.Sub(start).Round(time.Second), "cause", err)
-			}
-		}))
+		warnOfWait(ctx, "waiting for BigQuery to take rows", "table", s.table.String()))
 	return err
 }
 

@@ -106,12 +106,14 @@ func (w *Words) For(ctx context.Context, value string) (string, error) {
 		return word, nil
 	}
 	knownFull := time.Now().Before(w.fullUntil)
-	if !knownFull {
+	word, err := w.choose(ctx, value)
+	// A listing reads the whole dataset, so a value whose table the last one had does not get another.
+	if err == nil && !w.taken[word] && !knownFull {
 		if err := w.list(ctx); err != nil {
 			return "", err
 		}
+		word, err = w.choose(ctx, value)
 	}
-	word, err := w.choose(ctx, value)
 	if err != nil {
 		return "", err
 	}

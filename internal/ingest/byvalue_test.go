@@ -95,6 +95,36 @@ func TestNoTwoValuesShareATableAndEachKeepsItsOwnAcrossRestarts(t *testing.T) {
 	}
 }
 
+type countedListings struct {
+	dataset
+	count int
+}
+
+func (c *countedListings) List(ctx context.Context, prefix string) ([]string, error) {
+	c.count++
+	return c.dataset.List(ctx, prefix)
+}
+
+func TestARestartListsTheDatasetOnceForAllValuesThatHaveTables(t *testing.T) {
+	d, values := dataset{}, []string{"a", "A", "b.c", "é"}
+	tableOf := d.process(t, 10)
+	var want []string
+	for _, value := range values {
+		want = append(want, tableOf(value))
+	}
+	listings := &countedListings{dataset: d}
+	words := NewWords(byType, ValueRules{Max: 10, Usable: func(warehouse.Table) bool { return true }}, listings)
+	for i, value := range values {
+		word, err := words.For(t.Context(), value)
+		if got := byType.Fill(Route{Word: word}); err != nil || got != want[i] {
+			t.Errorf("%q has the table %s, not %s (%v)", value, got, want[i], err)
+		}
+	}
+	if listings.count != 1 {
+		t.Errorf("the dataset was listed %d times", listings.count)
+	}
+}
+
 func TestMaxTablesCountsThoseOfEarlierRunsAndNoOthers(t *testing.T) {
 	d := dataset{"ev.report": {IsView: true}, "ev.errors": {}, "ev.t_dead": {}, "other.t": {}}
 	first := d.process(t, 3)
