@@ -16,17 +16,24 @@ import (
 	"github.com/bqferry/bqferry/internal/testenv"
 )
 
-func TestTheWarehousesOwnLogHasTheChosenFormat(t *testing.T) {
+func TestAWaitForBigQueryIsLoggedInTheChosenFormat(t *testing.T) {
 	t.Parallel()
-	s, kafka := onBigQuery(t), startKafka(t, kfake.SeedTopics(1, "t"))
-	kafka.produce("t", `{"id":1}`)
-	s.server.SetHook(func(_ context.Context, call bqtest.Call) error {
-		return map[string]error{"AppendRows": errors.New("down")}[call.Method]
-	})
-	p := s.start("load", "kafka://"+kafka.Addr+"/t", "raw.t")
-	eventually(t, "the warning", func() bool { return strings.Contains(p.stderr.String(), "waiting for BigQuery") })
-	if entries := jsonLines[map[string]any](t, p.kill().Stderr); entries[0]["severity"] != "WARNING" {
-		t.Error(entries)
+	for method, warning := range map[string]string{
+		"AppendRows": "waiting for BigQuery to take rows", "CreateWriteStream": "waiting for BigQuery to answer",
+	} {
+		t.Run(method, func(t *testing.T) {
+			t.Parallel()
+			s, kafka := onBigQuery(t), startKafka(t, kfake.SeedTopics(1, "t"))
+			kafka.produce("t", `{"id":1}`)
+			s.server.SetHook(func(_ context.Context, call bqtest.Call) error {
+				return map[string]error{method: errors.New("down")}[call.Method]
+			})
+			p := s.start("load", "kafka://"+kafka.Addr+"/t", "raw.t")
+			eventually(t, "the warning", func() bool { return strings.Contains(p.stderr.String(), warning) })
+			if entries := jsonLines[map[string]any](t, p.kill().Stderr); entries[0]["severity"] != "WARNING" {
+				t.Error(entries)
+			}
+		})
 	}
 }
 

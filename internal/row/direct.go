@@ -36,6 +36,15 @@ func (b *Builder) PutUTF8(f *Field, s []byte) bool {
 	return true
 }
 
+// PutBytes is Put for a KindBytes.
+func (b *Builder) PutBytes(f *Field, data []byte) bool {
+	if f.plain != Bytes || !b.markSet(f, Bytes) {
+		return b.Put(f, Value{Kind: KindBytes, Bytes: data})
+	}
+	b.putBytes(f, data)
+	return true
+}
+
 // PutEscaped writes a JSON string that has escapes, decoding it straight into the row. s starts just after the
 // opening quote, and end is the index in s of the closing quote. Unless the string is valid and f is a STRING
 // column with no length limit, it writes nothing and returns false. So it does for text that the rules must look into.

@@ -51,21 +51,30 @@ type decoder struct {
 	plans  typed.Plans[[]step]
 	// declared has the latest Shapes to which Infer has added the schema's columns. A routed stream has many at once.
 	declared []*row.Shape
+	// scalarLists is true if a field of the record may be a list of anything but records.
+	scalarLists bool
 }
 
-// IsDecoder reports whether d reads Avro's binary encoding.
-func IsDecoder(d decode.Decoder) bool {
-	_, is := d.(*decoder)
-	return is
+// HasScalarLists reports whether d reads Avro's binary encoding, and if so whether a top-level field of its records
+// may be a list of anything but records.
+func HasScalarLists(d decode.Decoder) (has, isAvro bool) {
+	record, isAvro := d.(*decoder)
+	return isAvro && record.scalarLists, isAvro
+}
+
+func mayBeScalarList(f field) bool {
+	return f.kind == kindArray && f.item.kind != kindRecord ||
+		f.kind == kindUnion && slices.ContainsFunc(f.fields, mayBeScalarList)
 }
 
 const maxDeclared = 100
 
 func newDecoder(record *node) *decoder {
-	return &decoder{record: record, plans: typed.Plans[[]step]{
+	plans := typed.Plans[[]step]{
 		Columns: column(new(typed.Mapper[*node]), record).Fields,
 		Compile: func(table *row.Schema) []step { return compileFields(record.fields, table, typed.Path{}) },
-	}}
+	}
+	return &decoder{record: record, plans: plans, scalarLists: slices.ContainsFunc(record.fields, mayBeScalarList)}
 }
 
 func (d *decoder) Name() string { return d.record.name }

@@ -3,6 +3,7 @@ package avro
 import (
 	"encoding/binary"
 	"math/bits"
+	"slices"
 
 	"github.com/bqferry/bqferry/internal/decode"
 )
@@ -16,9 +17,11 @@ type move struct {
 	kind moveKind
 	// slot is the index of the decode.Picked that the move sets.
 	slot int32
-	// n is a size, a number of symbols, or how many moves a null leaves out.
+	// n is a size, or a number of symbols.
 	n int32
-	// nullIndex is a union's, as it is encoded.
+	// optional is how many moves, from this one on, are of a union's branch that is not null. If there are any,
+	// this move starts with the union's index, and nullIndex is that of null as it is encoded.
+	optional  int32
 	nullIndex byte
 	node      *node
 	// item is the walk of an array's or a map's items.
@@ -35,14 +38,13 @@ const (
 	passEnum
 	passItems
 	passNode // anything, by input.skip
-	// enterOptional reads the index of a union of null and one other type.
-	enterOptional
 	pickInt
 	pickText
 	pickSymbol
 	// notePosition sets Int, and pickRecord takes the bytes from that position on.
 	notePosition
 	pickRecord
+	passNothing
 )
 
 // walkBuilder makes a walk. Named types can be shared and recursive, so it spells out only so many records.
@@ -110,9 +112,11 @@ func (b *walkBuilder) optional(n *node, add func(*node)) {
 		return
 	}
 	at := len(b.moves)
-	b.moves = append(b.moves, move{kind: enterOptional})
 	add(n.only)
-	b.moves[at].n = int32(len(b.moves) - at - 1)
+	if len(b.moves) == at || b.moves[at].optional > 0 { // a move has room for one index
+		b.moves = slices.Insert(b.moves, at, move{kind: passNothing})
+	}
+	b.moves[at].optional = int32(len(b.moves) - at)
 	if n.fields[1].kind == kindNull {
 		b.moves[at].nullIndex = 2
 	}
@@ -126,6 +130,17 @@ func (in *input) walk(moves walk, pos int, picked []decode.Picked) int {
 	data := in.data
 	for i := 0; i < len(moves); i++ {
 		m := &moves[i]
+		if m.optional > 0 {
+			// An index that is not written in the usual one byte loses the walk too.
+			if uint(pos) >= uint(len(data)) || data[pos]&^2 != 0 {
+				return lost
+			}
+			pos++
+			if data[pos-1] == m.nullIndex {
+				i += int(m.optional) - 1
+				continue
+			}
+		}
 		if uint(pos) >= uint(len(data)) && (m.kind < notePosition || uint(pos) > uint(len(data))) {
 			return lost
 		}
@@ -156,13 +171,7 @@ func (in *input) walk(moves walk, pos int, picked []decode.Picked) int {
 				pos++
 				continue
 			}
-		case enterOptional:
-			if data[pos] == m.nullIndex {
-				i += int(m.n)
-			} else if data[pos] != m.nullIndex^2 { // its index is not written in the usual one byte
-				return lost
-			}
-			pos++
+		case passNothing:
 			continue
 		case pickInt:
 			if pos+8 <= len(data) {

@@ -8,7 +8,6 @@ package debezium
 import (
 	"context"
 	"errors"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -51,6 +50,13 @@ type Change struct {
 	Micros int64
 }
 
+// reset keeps the buffers. Assigning a new Change would take several times as long.
+func (c *Change) reset() {
+	c.Op, c.Deleted, c.Row, c.Body, c.KeyFields, c.Micros = 0, false, nil, nil, nil, 0
+	c.Unchanged, c.Position = c.Unchanged[:0], c.Position[:0]
+	c.Key, c.OldKey, c.NewKey = c.Key[:0], c.OldKey[:0], c.NewKey[:0]
+}
+
 // Reader reads the messages of one stream. It is not safe for concurrent use.
 type Reader struct {
 	values decode.Resolver
@@ -65,7 +71,6 @@ type Reader struct {
 	// outer has the fields of the message, and inner those of one record within it.
 	outer, inner []decode.Field
 	op, body     []byte
-	keyFields    [][]byte
 	placeholders placeholderFinder
 }
 
@@ -90,9 +95,7 @@ func withConnect(format decode.Format) decode.Format {
 // such as a heartbeat, and otherwise as that of decode.Resolver.
 func (r *Reader) Read(ctx context.Context, message *kgo.Record) (*Change, error) {
 	c := &r.change
-	*c = Change{
-		Unchanged: c.Unchanged[:0], Key: c.Key[:0], OldKey: c.OldKey[:0], NewKey: c.NewKey[:0], Position: c.Position[:0],
-	}
+	c.reset()
 	r.source.reset()
 	record, body, err := r.resolve(ctx, message)
 	if err != nil {
@@ -114,14 +117,17 @@ func (r *Reader) Read(ctx context.Context, message *kgo.Record) (*Change, error)
 	if err != nil {
 		return nil, err
 	}
-	r.readOtherKeys(message)
-	c.Position, c.Micros = r.source.appendPosition(c.Position, c.Op), r.source.micros
+	if len(message.Headers) > 0 {
+		r.readOtherKeys(message)
+	}
+	c.Position, c.Micros = r.source.appendPosition(c.Position, c.Op), r.source.micros()
 	return c, nil
 }
 
 // Release lets go of the latest message, which is part of a much larger buffer.
 func (r *Reader) Release() {
-	r.change, r.envelope, r.outer, r.inner, r.keyFields, r.keys.fields = Change{}, envelope{}, nil, nil, nil, nil
+	r.change, r.envelope, r.outer, r.inner = Change{}, envelope{}, nil, nil
+	r.keys.fields, r.keys.names, r.keys.picker, r.keys.pickerOf = nil, nil, nil, nil
 	r.envelopes.Release()
 }
 
@@ -165,15 +171,20 @@ var (
 )
 
 func (r *Reader) setOp(op []byte) error {
-	if len(op) != 1 || strings.IndexByte("crudtm", op[0]) < 0 {
+	if len(op) != 1 {
 		return errOp
 	}
-	r.change.Op = op[0]
-	r.change.Deleted = r.change.Deleted || r.change.Op == Delete
-	if r.change.Op == logMessage {
+	switch r.change.Op = op[0]; r.change.Op {
+	case Create, Update, Snapshot, Truncate:
+		return nil
+	case Delete:
+		r.change.Deleted = true
+		return nil
+	case logMessage:
 		return decode.ErrBlank
+	default:
+		return errOp
 	}
-	return nil
 }
 
 func (r *Reader) readEnvelope(ctx context.Context, message *kgo.Record) error {
@@ -249,11 +260,7 @@ func (r *Reader) readKey(
 	}
 	c.Key, err = r.keys.Append(ctx, c.Key[:0], message)
 	if len(c.KeyFields) == 0 {
-		r.keyFields = r.keyFields[:0]
-		for i := range r.keys.fields {
-			r.keyFields = append(r.keyFields, r.keys.fields[i].Name)
-		}
-		c.KeyFields = r.keyFields
+		c.KeyFields = r.keys.names
 	}
 	return err
 }

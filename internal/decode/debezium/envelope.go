@@ -1,9 +1,6 @@
 package debezium
 
-import (
-	"github.com/bqferry/bqferry/internal/decode"
-	"github.com/bqferry/bqferry/internal/row"
-)
+import "github.com/bqferry/bqferry/internal/decode"
 
 // envelope is what Debezium's envelope has, besides its source.
 type envelope struct {
@@ -68,9 +65,9 @@ func (r *Reader) takePicked(picked []decode.Picked) {
 		part := unused + 1 + sourcePart(i)
 		switch v := &picked[pickedSource+i]; v.Kind {
 		case decode.PickedInt:
-			r.source.set(part, &row.Value{Kind: row.KindInt, Int: v.Int})
+			r.source.setInt(part, v.Int)
 		case decode.PickedText:
-			r.source.set(part, &row.Value{Kind: row.KindText, Bytes: v.Bytes})
+			r.source.setText(part, v.Bytes)
 		default:
 		}
 	}
@@ -127,7 +124,7 @@ func (r *Reader) readSource(source decode.Splitter, body []byte) (err error) {
 	for i := 0; i < len(r.inner) && err == nil; i++ {
 		if part := sourcePartNamed(r.inner[i].Name); part != unused {
 			if v, ok := source.Value(&r.inner[i]); ok {
-				r.source.set(part, &v)
+				r.source.set(part, v)
 			}
 		}
 	}

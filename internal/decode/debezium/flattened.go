@@ -71,7 +71,7 @@ func (r *Reader) setAdded(name []byte, v row.Value) error {
 		r.change.Deleted = r.change.Deleted || string(v.Bytes) == "true" || v.Kind == row.KindBool && v.Int == 1
 	case "ts_ms", "ts_us": // when Debezium read the change, and not when the source made it
 	default:
-		r.source.set(sourcePartNamed(bytes.TrimPrefix(name, []byte("source_"))), &v)
+		r.source.set(sourcePartNamed(bytes.TrimPrefix(name, []byte("source_"))), v)
 	}
 	return nil
 }

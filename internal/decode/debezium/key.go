@@ -26,6 +26,11 @@ type KeyReader struct {
 	header     decode.ConnectJSON
 	fields     []decode.Field
 	text       []byte
+	// names are those of the fields of the latest key, in order.
+	names [][]byte
+	// picker is a shortcut for the keys that pickerOf decodes, or nil. While there is one, names are theirs.
+	picker   decode.Picker
+	pickerOf decode.Splitter
 }
 
 // NewKeyReader returns a KeyReader. If primaryKey names any fields, a key is made of only those.
@@ -56,28 +61,82 @@ func (k *KeyReader) Resolve(ctx context.Context, message *kgo.Record) (decode.Sp
 
 // Append appends a message's key to dst, or nothing if it has none. Its error is as that of decode.Resolver.
 func (k *KeyReader) Append(ctx context.Context, dst []byte, message *kgo.Record) ([]byte, error) {
-	k.fields = k.fields[:0]
 	record, body, err := k.Resolve(ctx, message)
+	if err == nil && k.picker != nil && record == k.pickerOf {
+		if key := k.appendPicked(dst, k.picker.Pick(body)); key != nil {
+			return key, nil
+		}
+	}
+	k.names, k.picker = k.names[:0], nil
 	hasKey := message.Key != nil && (record != nil || string(body) != "null")
 	switch {
 	case err != nil:
 		return dst, inKey(err)
 	case record != nil:
-		if k.fields, err = record.Split(k.fields, body); err != nil {
-			return dst, inKey(err)
-		}
-		return k.appendFields(dst, record, k.fields)
+		return k.appendRecord(dst, record, body)
 	case hasKey && len(k.primaryKey) <= 1:
 		v := k.BareValue(body)
 		if v.Kind == row.KindNumber { // it may be text, in which 1.10 is not 1.1
 			v.Kind = row.KindText
 		}
-		return append(k.appendValue(append(dst, '['), v), ']'), nil
+		return append(k.appendValue(append(dst, '['), &v), ']'), nil
 	case len(k.primaryKey) > 0:
 		return dst, lacking(k.primaryKey[0])
 	default:
 		return dst, nil
 	}
+}
+
+func (k *KeyReader) appendRecord(dst []byte, record decode.Splitter, body []byte) (_ []byte, err error) {
+	if k.fields, err = record.Split(k.fields[:0], body); err != nil {
+		return dst, inKey(err)
+	}
+	if dst, err = k.appendFields(dst, record, k.fields); len(k.primaryKey) > 0 {
+		return dst, err
+	}
+	for i := range k.fields {
+		k.names = append(k.names, k.fields[i].Name)
+	}
+	if record != k.pickerOf {
+		k.pickerOf, k.picker = record, newKeyPicker(record, k.names)
+	}
+	return dst, err
+}
+
+// newKeyPicker returns a picker of all of a key's fields, or nil if its format or its types have none.
+func newKeyPicker(record decode.Splitter, names [][]byte) decode.Picker {
+	pickable, ok := record.(decode.Pickable)
+	if !ok || len(names) == 0 {
+		return nil
+	}
+	paths := make([][]string, len(names))
+	for i, name := range names {
+		paths[i] = []string{string(name)}
+	}
+	return pickable.NewPicker(paths, true)
+}
+
+// appendPicked gives what appendFields would, or else nil.
+func (k *KeyReader) appendPicked(dst []byte, picked []decode.Picked) []byte {
+	if picked == nil {
+		return nil
+	}
+	separator := byte('[')
+	for i := range picked {
+		dst, separator = append(dst, separator), ','
+		switch p := &picked[i]; p.Kind {
+		case decode.PickedInt:
+			dst = append(strconv.AppendInt(append(dst, '"'), p.Int, 10), '"')
+		case decode.PickedText:
+			v := row.Text(p.Bytes)
+			dst = k.appendValue(dst, &v)
+		case decode.PickedNothing:
+			dst = append(dst, "null"...)
+		default:
+			return nil
+		}
+	}
+	return append(dst, ']')
 }
 
 // inKey says of a message's own fault that it is in the key.
@@ -135,7 +194,7 @@ func (k *KeyReader) appendFields(dst []byte, record decode.Splitter, fields []de
 		if !ok {
 			return dst, lacking(name)
 		}
-		key = append(k.appendValue(key, v), ',')
+		key = append(k.appendValue(key, &v), ',')
 	}
 	if len(k.primaryKey) == 0 {
 		if len(fields) > 1 {
@@ -143,7 +202,7 @@ func (k *KeyReader) appendFields(dst []byte, record decode.Splitter, fields []de
 		}
 		for i := range fields {
 			if v, ok := record.Value(&fields[i]); ok {
-				key = append(k.appendValue(key, v), ',')
+				key = append(k.appendValue(key, &v), ',')
 			} else {
 				key = append(key, "null,"...)
 			}
@@ -153,7 +212,7 @@ func (k *KeyReader) appendFields(dst []byte, record decode.Splitter, fields []de
 }
 
 // appendValue appends one value of a key, as a JSON string.
-func (k *KeyReader) appendValue(dst []byte, v row.Value) []byte {
+func (k *KeyReader) appendValue(dst []byte, v *row.Value) []byte {
 	switch v.Kind {
 	case row.KindText, row.KindJSON:
 		return row.AppendJSONString(dst, v.Bytes)

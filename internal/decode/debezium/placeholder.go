@@ -32,7 +32,8 @@ var placeholders = func() map[string]bool {
 	forms := map[string]bool{
 		"[" + strings.Join(numbers, ",") + "]": true, "[" + strings.Join(days, ",") + "]": true, hstore: true,
 	}
-	for _, text := range []string{placeholder, placeholderBase64, placeholderUUID, hstore} {
+	forms["["+strconv.Quote(placeholderUUID)+"]"] = true
+	for _, text := range []string{placeholder, placeholderBase64, hstore} {
 		forms[strconv.Quote(text)], forms["["+strconv.Quote(text)+"]"] = true, true
 	}
 	forms[fmt.Sprintf(`[{"key":%q,"value":%[1]q}]`, placeholder)] = true
@@ -56,8 +57,10 @@ func mayHavePlaceholder(record decode.Splitter, encoded []byte) bool {
 	traces := binaryTraces
 	if _, isJSON := record.(*decode.ConnectJSON); isJSON {
 		traces = jsonTraces
-	} else if avro.IsDecoder(record) {
+	} else if hasLists, isAvro := avro.HasScalarLists(record); hasLists {
 		traces = avroTraces
+	} else if isAvro {
+		traces = avroTraces[:1] // the others are of lists
 	}
 	return len(encoded) >= len(placeholder) &&
 		slices.ContainsFunc(traces, func(trace []byte) bool { return bytes.Contains(encoded, trace) })

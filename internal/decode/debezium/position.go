@@ -2,6 +2,7 @@ package debezium
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"encoding/hex"
 	"slices"
@@ -40,7 +41,6 @@ func sourcePartNamed(name []byte) sourcePart {
 
 // source is what a message says of its place in the source's log. A number that it lacks is 0, as in Protobuf.
 type source struct {
-	micros  int64
 	numbers [sourceParts]uint64
 	// lastCommit is where the last transaction before this one ended in PostgreSQL's log. firstTransaction is true
 	// if the connector has seen none, or may not have.
@@ -49,35 +49,47 @@ type source struct {
 	commitLSN, changeLSN []byte
 }
 
-func (s *source) reset() { *s = source{commitLSN: s.commitLSN[:0], changeLSN: s.changeLSN[:0]} }
+func (s *source) reset() {
+	s.numbers, s.lastCommit, s.firstTransaction = [sourceParts]uint64{}, 0, false
+	s.commitLSN, s.changeLSN = s.commitLSN[:0], s.changeLSN[:0]
+}
 
-func (s *source) set(part sourcePart, v *row.Value) {
-	n := uint64(v.Int)
-	switch part {
-	case unused:
-		return
-	case postgresSequence: // such as [null,"24023128"]
-		first, second, _ := bytes.Cut(v.Bytes, []byte(","))
-		s.lastCommit, n = digitsOf(first), digitsOf(second)
-		s.firstTransaction = s.lastCommit == 0 && n != 0
-	case binlogFile: // such as mysql-bin.000003
-		n = digitsOf(v.Bytes[bytes.LastIndexByte(v.Bytes, '.')+1:])
-	case commitLSN:
-		s.commitLSN = append(s.commitLSN[:0], v.Bytes...)
-	case changeLSN:
-		s.changeLSN = append(s.changeLSN[:0], v.Bytes...)
-	default:
-		if v.Kind != row.KindInt {
-			n = digitsOf(v.Bytes)
-		}
-	}
-	s.numbers[part] = n
-	if part == micros && n != 0 {
-		s.micros = int64(n)
-	} else if part == millis && s.numbers[micros] == 0 {
-		s.micros = int64(n) * 1000
+func (s *source) set(part sourcePart, v row.Value) {
+	if v.Kind == row.KindInt {
+		s.setInt(part, v.Int)
+	} else {
+		s.setText(part, v.Bytes)
 	}
 }
+
+func (s *source) setInt(part sourcePart, n int64) {
+	if part != postgresSequence && part != binlogFile { // which mean nothing here unless they are text
+		s.numbers[part] = uint64(n)
+	}
+}
+
+func (s *source) setText(part sourcePart, text []byte) {
+	switch part {
+	case postgresSequence: // such as [null,"24023128"]
+		first, second, _ := bytes.Cut(text, []byte(","))
+		s.lastCommit = digitsOf(first)
+		if s.lastCommit == 0 || s.numbers[postgresLSN] == 0 { // or else the second number is not needed
+			s.numbers[part] = digitsOf(second)
+		}
+		s.firstTransaction = s.lastCommit == 0 && s.numbers[part] != 0
+	case binlogFile: // such as mysql-bin.000003
+		s.numbers[part] = digitsOf(text[bytes.LastIndexByte(text, '.')+1:])
+	case commitLSN:
+		s.commitLSN = append(s.commitLSN[:0], text...)
+	case changeLSN:
+		s.changeLSN = append(s.changeLSN[:0], text...)
+	default:
+		s.numbers[part] = digitsOf(text)
+	}
+}
+
+// micros returns when the source made the change, or 0.
+func (s *source) micros() int64 { return int64(cmp.Or(s.numbers[micros], s.numbers[millis]*1000)) }
 
 // digitsOf returns the number that a text spells, within any quotes and brackets. It returns 0 for other text, such
 // as the positions of databases that only look like PostgreSQL.

@@ -1,6 +1,7 @@
 package debezium
 
 import (
+	"bytes"
 	"fmt"
 	"testing"
 
@@ -115,6 +116,45 @@ func TestAvro(t *testing.T) {
 	if allocations > 0 {
 		t.Errorf("a change takes %v allocations", allocations)
 	}
+}
+
+// The first key of a schema is split, and later ones take a shortcut if their types allow it.
+func TestEveryAvroKeyOfASchemaIsReadAsTheFirstIs(t *testing.T) {
+	r, reader := newRegistry(t)
+	value := r.avro(avroEnvelope, `{"before":null,"after":{"Value":`+avroRow+`},`+avroSource+`,"op":"c"}`)
+	const region = `{"name":"region","type":["null","string"]}`
+	for _, c := range []struct{ fields, value, key string }{
+		{`{"name":"id","type":"long"}`, `{"id":-9223372036854775808}`, `["-9223372036854775808"] id`},
+		{region + `,{"name":"Id","type":"int"}`, `{"region":{"string":"e\"ü"},"Id":7}`, `["7","e\"ü"] Id region`},
+		{region + `,{"name":"id","type":"int"}`, `{"region":null,"id":7}`, `["7",null] id region`},
+		{`{"name":"e","type":{"type":"enum","name":"E","symbols":["A","B"]}}`, `{"e":"B"}`, `["B"] e`},
+		{`{"name":"r","type":` + avroKey("int") + `}`, `{"r":{"id":1}}`, `["{\"id\":1}"] r`},
+		{`{"name":"b","type":"bytes"}`, `{"b":"abc"}`, `["YWJj"] b`},
+	} {
+		key := r.avro(`{"type":"record","name":"K","fields":[`+c.fields+`]}`, c.value)
+		for _, m := range []*kgo.Record{message(key, value), message(key, value), message(key, value)} {
+			change, err := reader.Read(t.Context(), m)
+			must(t, err)
+			if got := fmt.Sprintf("%s %s", change.Key, bytes.Join(change.KeyFields, []byte(" "))); got != c.key {
+				t.Errorf("%s gives %s, not %s", c.value, got, c.key)
+			}
+		}
+		for _, damaged := range []string{key[:len(key)-1], key + "\x00"} {
+			if change, err := reader.Read(t.Context(), message(damaged, value)); err == nil {
+				t.Errorf("%x gives %s", damaged, change.Key)
+			}
+		}
+	}
+}
+
+func TestAnAvroRowWithNoListHasItsPlaceholdersFound(t *testing.T) {
+	r, reader := newRegistry(t)
+	schema := `{"type":"record","name":"Envelope","fields":[{"name":"op","type":"string"},{"name":"after","type":
+		{"type":"record","name":"Value","fields":[{"name":"id","type":"int"},{"name":"text","type":"string"},
+		{"name":"data","type":"bytes"},{"name":"map","type":{"type":"map","values":"string"}}]}}]}`
+	update := fmt.Sprintf(`{"op":"u","after":{"id":1,"text":%q,"data":%[1]q,"map":{%[1]q:%[1]q}}}`, placeholder)
+	wantChanges(t, reader, []*kgo.Record{message(`{"id":1}`, r.avro(schema, update))},
+		`u ["1"] {"id":"1"} =text =data =map`)
 }
 
 func wantPosition(t *testing.T, reader *Reader, m *kgo.Record) {

@@ -121,11 +121,16 @@ func (j *titledJSON) Decode(b *row.Builder, body []byte) error {
 	return err
 }
 
+// isLikeLastAvro reports whether a message has the topic and the schema id of the last, and that was Avro.
+func (r *resolver) isLikeLastAvro(topic string, value, header []byte) bool {
+	return len(header) == 0 && len(value) >= len(r.prefix) && r.lastAvro != nil && [5]byte(value) == r.prefix &&
+		topic == r.prefixTopic
+}
+
 func (r *resolver) Resolve(
 	ctx context.Context, topic string, value, header []byte,
 ) (d decode.Decoder, body []byte, err error) {
-	if len(header) == 0 && len(value) >= len(r.prefix) && r.lastAvro != nil && [5]byte(value) == r.prefix &&
-		topic == r.prefixTopic {
+	if r.isLikeLastAvro(topic, value, header) {
 		return r.lastAvro.Resolve(value[len(r.prefix):])
 	}
 	r.lastAvro = nil
@@ -170,6 +175,11 @@ func (r *resolver) Resolve(
 // ResolveKey implements decode.KeyResolver. Keys have a converter of their own, so they may be JSON or text
 // whatever the values are.
 func (r *resolver) ResolveKey(ctx context.Context, topic string, key, header []byte) (decode.Splitter, []byte, error) {
+	if r.isLikeLastAvro(topic, key, header) && !r.format.oneSchema {
+		if d, record, err := r.lastAvro.Resolve(key[len(r.prefix):]); err == nil {
+			return d.(decode.Splitter), record, nil
+		}
+	}
 	_, body, notFramed := registry.Split(key)
 	if len(header) > 0 {
 		body, notFramed = key, nil

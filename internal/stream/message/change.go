@@ -31,25 +31,34 @@ func changeColumnsOf(s *row.Schema, rules *row.FieldRules) *changeColumns {
 
 func (c *changeColumns) fill(b *row.Builder, change *debezium.Change) {
 	if change.Op != 0 {
-		fillText(b, c.op, append(c.text[:0], change.Op))
+		c.text = append(c.text[:0], change.Op)
+		fillText(b, c.op, c.text)
 	}
 	if change.Micros != 0 && c.changedAt != nil && !b.PutMicros(c.changedAt, change.Micros) {
 		b.Fill(c.changedAt, row.Value{Kind: row.KindTimestamp, Int: change.Micros, Scale: 6})
 	}
 	fillText(b, c.position, change.Position)
 	conceal := c.hidesKey(change.KeyFields)
-	fillKey := func(f *row.Field, key []byte) {
-		if conceal && len(key) > 0 {
-			key = b.Conceal(key)
-		}
-		fillText(b, f, key)
+	fillKey(b, c.key, change.Key, conceal)
+	if len(change.OldKey) > 0 || len(change.NewKey) > 0 {
+		fillKey(b, c.oldKey, change.OldKey, conceal)
+		fillKey(b, c.newKey, change.NewKey, conceal)
 	}
-	fillKey(c.key, change.Key)
-	fillKey(c.oldKey, change.OldKey)
-	fillKey(c.newKey, change.NewKey)
+	if len(change.Unchanged) > 0 {
+		c.fillUnchanged(b, change.Unchanged)
+	}
+}
 
+func fillKey(b *row.Builder, f *row.Field, key []byte, conceal bool) {
+	if conceal && len(key) > 0 {
+		key = b.Conceal(key)
+	}
+	fillText(b, f, key)
+}
+
+func (c *changeColumns) fillUnchanged(b *row.Builder, fields [][]byte) {
 	c.text = append(c.text[:0], ',')
-	for _, field := range change.Unchanged {
+	for _, field := range fields {
 		if name := b.Schema().NameFor(field); name != "" {
 			c.text = append(append(c.text, name...), ',')
 		}

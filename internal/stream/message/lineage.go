@@ -50,6 +50,8 @@ func (l *lineageColumns) fill(b *row.Builder, topic, topicID []byte, record *kgo
 		b.Fill(l.loadedAt, l.now)
 	}
 	if l.key != nil && record.Key != nil {
-		b.Fill(l.key, row.Value{Kind: row.KindBytes, Bytes: b.Conceal(record.Key)})
+		if key := b.Conceal(record.Key); !b.PutBytes(l.key, key) {
+			b.Fill(l.key, row.Value{Kind: row.KindBytes, Bytes: key})
+		}
 	}
 }
