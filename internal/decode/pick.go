@@ -1,5 +1,7 @@
 package decode
 
+import "github.com/bqferry/bqferry/internal/row"
+
 // Picker finds a few values of a record in one pass, and only steps over the others. It is a fast path for formats
 // with a schema: whatever it cannot read, a Splitter or the Decoder still can.
 type Picker interface {
@@ -8,6 +10,13 @@ type Picker interface {
 	Pick(record []byte) []Picked
 	// Release lets go of the latest record.
 	Release()
+}
+
+// RowPicker is a Picker that can decode one of the records that it finds.
+type RowPicker interface {
+	// PickInto is Pick, and also writes the record at one of the paths into the row that b has started. It returns
+	// nil if that record is absent or gives an error too, and then the row is of no use.
+	PickInto(b *row.Builder, path int, record []byte) []Picked
 }
 
 // Pickable is a Decoder that has Pickers.
@@ -61,6 +70,9 @@ func (p *Pickers) Pick(d Decoder, record []byte) []Picked {
 	}
 	return p.lastPicker.Pick(record)
 }
+
+// Last returns the picker of the latest Pick, or nil.
+func (p *Pickers) Last() Picker { return p.lastPicker }
 
 func (p *Pickers) pickerOf(d Decoder) Picker {
 	pickable, ok := d.(Pickable)

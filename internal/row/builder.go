@@ -222,5 +222,11 @@ func (b *Builder) finish() error {
 	return nil
 }
 
+// Restart drops what the row has so far, and begins it again.
+func (b *Builder) Restart() {
+	b.Abort()
+	b.Start(b.batch)
+}
+
 // Abort drops the row. The batch keeps its length, but takes over the buffer in case the row made it grow.
 func (b *Builder) Abort() { b.batch.Buf = b.buf[:len(b.batch.Buf)] }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/bqferry/bqferry/internal/decode"
+	"github.com/bqferry/bqferry/internal/row"
 )
 
 // picker is the decode.Picker of one record type.
@@ -13,6 +14,8 @@ type picker struct {
 	moves  walk
 	whole  bool
 	picked []decode.Picked
+	// records has, for each path that leads to a record, the moves that pass over it.
+	records []struct{ from, to int }
 }
 
 // wanted is what is left of a path, with the index of its result.
@@ -45,7 +48,15 @@ func (d *decoder) NewPicker(paths [][]string, whole bool) decode.Picker {
 	if !whole {
 		b.moves = b.moves[:b.needed]
 	}
-	return &picker{moves: b.moves, whole: whole, picked: b.picked}
+	p := &picker{moves: b.moves, whole: whole, picked: b.picked, records: make([]struct{ from, to int }, len(paths))}
+	for i, m := range p.moves {
+		if m.kind == notePosition {
+			p.records[m.slot].from = i + 1
+		} else if m.kind == pickRecord {
+			p.records[m.slot].to = i
+		}
+	}
+	return p
 }
 
 func (b *pickerBuilder) fields(record *node, paths []wanted) {
@@ -92,11 +103,37 @@ func (b *pickerBuilder) value(n *node, paths []wanted) {
 }
 
 func (p *picker) Pick(record []byte) []decode.Picked {
+	p.start(record)
+	return p.walkToEnd(p.moves, 0)
+}
+
+// PickInto implements decode.RowPicker.
+func (p *picker) PickInto(b *row.Builder, path int, record []byte) []decode.Picked {
+	p.start(record)
+	found, moves := &p.picked[path], p.records[path]
+	found.Int = lost // and so it stays if the record is null
+	if p.walk(p.moves[:moves.from], 0, p.picked) == lost || found.Int == lost {
+		return nil
+	}
+	d := found.Record.(*decoder)
+	d.reset(b, record[found.Int:])
+	d.fields(d.plans.For(b))
+	d.data = nil
+	if d.Fault != nil {
+		return nil
+	}
+	return p.walkToEnd(p.moves[moves.to:], int(found.Int)+d.pos)
+}
+
+func (p *picker) start(record []byte) {
 	for i := range p.picked {
 		p.picked[i].Kind = decode.PickedNothing
 	}
 	p.reset(nil, record)
-	if end := p.walk(p.moves, 0, p.picked); end == lost || p.whole && end != len(record) {
+}
+
+func (p *picker) walkToEnd(moves walk, pos int) []decode.Picked {
+	if end := p.walk(moves, pos, p.picked); end == lost || p.whole && end != len(p.data) {
 		return nil
 	}
 	return p.picked

@@ -127,13 +127,28 @@ const lost = -1
 
 // walk makes some moves from a position in the message, and returns the position after them, or lost.
 func (in *input) walk(moves walk, pos int, picked []decode.Picked) int {
-	data := in.data
-	for i := 0; i < len(moves); i++ {
+	for {
+		var made int
+		pos, made = quickMoves(moves, in.data, pos, picked)
+		switch {
+		case uint(pos) > uint(len(in.data)):
+			return lost
+		case made >= len(moves):
+			return pos
+		}
+		pos, moves = in.slowMove(&moves[made], pos, picked), moves[made+1:]
+	}
+}
+
+// quickMoves makes moves until one needs slowMove, and returns its index. If that move is optional, its union's
+// index has been read. This function calls no other, which keeps its variables in registers.
+func quickMoves(moves walk, data []byte, pos int, picked []decode.Picked) (_, made int) {
+	for i := 0; uint(i) < uint(len(moves)); i++ {
 		m := &moves[i]
 		if m.optional > 0 {
 			// An index that is not written in the usual one byte loses the walk too.
 			if uint(pos) >= uint(len(data)) || data[pos]&^2 != 0 {
-				return lost
+				return lost, 0
 			}
 			pos++
 			if data[pos-1] == m.nullIndex {
@@ -141,72 +156,74 @@ func (in *input) walk(moves walk, pos int, picked []decode.Picked) int {
 				continue
 			}
 		}
-		if uint(pos) >= uint(len(data)) && (m.kind < notePosition || uint(pos) > uint(len(data))) {
-			return lost
+		if uint(pos) >= uint(len(data)) {
+			return pos, i
 		}
-		switch m.kind {
+		switch first := data[pos]; m.kind {
 		case passSized:
-			if first := data[pos]; first&0x81 == 0 { // a length from 0 to 63
-				pos += 1 + int(first/2)
-				continue
+			if first&0x81 != 0 { // its length is not from 0 to 63
+				return pos, i
 			}
+			pos += 1 + int(first/2)
 		case passVarint:
-			if pos+8 < len(data) {
-				lastBytes := ^binary.LittleEndian.Uint64(data[pos:pos+8]) & 0x8080808080808080
-				if lastBytes != 0 || data[pos+8] < 0x80 {
-					pos += 1 + bits.TrailingZeros64(lastBytes)/8
-					continue
-				}
+			if pos+8 >= len(data) {
+				return pos, i
 			}
+			lastBytes := ^binary.LittleEndian.Uint64(data[pos:pos+8:pos+8]) & 0x8080808080808080
+			if lastBytes == 0 && data[pos+8] >= 0x80 {
+				return pos, i
+			}
+			pos += 1 + bits.TrailingZeros64(lastBytes)>>3
 		case passFixed:
 			pos += int(m.n)
-			continue
 		case passBoolean:
-			if data[pos] <= 1 {
-				pos++
-				continue
+			if first > 1 {
+				return pos, i
 			}
+			pos++
 		case passEnum:
-			if first := data[pos]; first&0x81 == 0 && int32(first/2) < m.n {
-				pos++
-				continue
+			if first&0x81 != 0 || int32(first/2) >= m.n {
+				return pos, i
 			}
-		case passNothing:
-			continue
+			pos++
 		case pickInt:
-			if pos+8 <= len(data) {
-				if n, size := shortLong(binary.LittleEndian.Uint64(data[pos : pos+8])); size <= 8 {
-					v := &picked[m.slot]
-					v.Kind, v.Int, pos = decode.PickedInt, n, pos+size
-					continue
-				}
+			if pos+8 > len(data) {
+				return pos, i
 			}
+			n, size := shortLong(binary.LittleEndian.Uint64(data[pos : pos+8 : pos+8]))
+			if size > 8 {
+				return pos, i
+			}
+			v := &picked[m.slot]
+			v.Kind, v.Int, pos = decode.PickedInt, n, pos+size
 		case pickText:
-			if first := data[pos]; first&0x81 == 0 && pos+int(first/2) < len(data) {
-				v, end := &picked[m.slot], pos+1+int(first/2)
-				v.Kind, v.Bytes, pos = decode.PickedText, data[pos+1:end], end
-				continue
+			end := pos + 1 + int(first/2)
+			if first&0x81 != 0 || end > len(data) {
+				return pos, i
 			}
+			v := &picked[m.slot]
+			v.Kind, v.Bytes, pos = decode.PickedText, data[pos+1:end], end
 		case notePosition:
 			picked[m.slot].Int = int64(pos)
-			continue
 		case pickRecord:
 			v := &picked[m.slot]
 			v.Kind, v.Bytes = decode.PickedRecord, data[v.Int:pos]
-			continue
 		default:
+			return pos, i
 		}
-		pos = in.slowMove(m, pos, picked)
 	}
-	if pos > len(data) {
-		return lost
-	}
-	return pos
+	return pos, len(moves)
 }
 
 func (in *input) slowMove(m *move, pos int, picked []decode.Picked) int {
 	in.pos = pos
 	switch m.kind {
+	case passNothing:
+	case notePosition:
+		picked[m.slot].Int = int64(pos)
+	case pickRecord:
+		v := &picked[m.slot]
+		v.Kind, v.Bytes = decode.PickedRecord, in.data[v.Int:pos]
 	case pickInt:
 		v := &picked[m.slot]
 		v.Kind, v.Int = decode.PickedInt, in.long()

@@ -68,6 +68,10 @@ type Reader struct {
 	source    source
 	envelope  envelope
 	envelopes decode.Pickers
+	// wasPicked is true if the latest message was an envelope that a picker read.
+	wasPicked bool
+	// onePass is for the latest schema that Open has found it can read so, or nil.
+	onePass *onePass
 	// outer has the fields of the message, and inner those of one record within it.
 	outer, inner []decode.Field
 	op, body     []byte
@@ -94,13 +98,21 @@ func withConnect(format decode.Format) decode.Format {
 // Read returns the change that a message stands for. Its error is decode.ErrBlank for a message that is no change,
 // such as a heartbeat, and otherwise as that of decode.Resolver.
 func (r *Reader) Read(ctx context.Context, message *kgo.Record) (*Change, error) {
-	c := &r.change
-	c.reset()
-	r.source.reset()
 	record, body, err := r.resolve(ctx, message)
+	if err == nil {
+		err = r.read(ctx, message, record, body)
+	}
 	if err != nil {
 		return nil, err
 	}
+	return &r.change, nil
+}
+
+// read sets the change from a message that has been resolved.
+func (r *Reader) read(ctx context.Context, message *kgo.Record, record decode.Splitter, body []byte) error {
+	c := &r.change
+	c.reset()
+	r.source.reset()
 	isEnvelope, err := r.openEnvelope(record, body)
 	switch {
 	case err != nil:
@@ -114,19 +126,24 @@ func (r *Reader) Read(ctx context.Context, message *kgo.Record) (*Change, error)
 	default:
 		err = r.readFlattened(ctx, message, record, body)
 	}
-	if err != nil {
-		return nil, err
+	if err == nil {
+		r.finish(message)
 	}
+	return err
+}
+
+// finish sets what is left of the change once its operation, its key and r.source are known.
+func (r *Reader) finish(message *kgo.Record) {
 	if len(message.Headers) > 0 {
 		r.readOtherKeys(message)
 	}
+	c := &r.change
 	c.Position, c.Micros = r.source.appendPosition(c.Position, c.Op), r.source.micros()
-	return c, nil
 }
 
 // Release lets go of the latest message, which is part of a much larger buffer.
 func (r *Reader) Release() {
-	r.change, r.envelope, r.outer, r.inner = Change{}, envelope{}, nil, nil
+	r.change, r.envelope, r.outer, r.inner, r.onePass = Change{}, envelope{}, nil, nil, nil
 	r.keys.fields, r.keys.names, r.keys.picker, r.keys.pickerOf = nil, nil, nil, nil
 	r.envelopes.Release()
 }

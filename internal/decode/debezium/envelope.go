@@ -28,7 +28,7 @@ var envelopePaths = func() [][]string {
 // openEnvelope reads a record, which may be nil, into r.envelope and r.source. If it is no envelope, its fields are
 // left in r.outer.
 func (r *Reader) openEnvelope(record decode.Splitter, body []byte) (isEnvelope bool, err error) {
-	r.outer = r.outer[:0]
+	r.outer, r.wasPicked = r.outer[:0], false
 	if record == nil {
 		return false, nil
 	}
@@ -58,9 +58,13 @@ func hasOpAndRow(picked []decode.Picked) bool {
 }
 
 func (r *Reader) takePicked(picked []decode.Picked) {
-	r.envelope.op = picked[pickedOp].Bytes
+	r.envelope.op, r.wasPicked = picked[pickedOp].Bytes, true
 	r.envelope.before.set(&picked[pickedBefore])
 	r.envelope.after.set(&picked[pickedAfter])
+	r.takeSource(picked)
+}
+
+func (r *Reader) takeSource(picked []decode.Picked) {
 	for i := range picked[pickedSource:] {
 		part := unused + 1 + sourcePart(i)
 		switch v := &picked[pickedSource+i]; v.Kind {

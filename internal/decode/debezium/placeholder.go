@@ -60,7 +60,7 @@ func mayHavePlaceholder(record decode.Splitter, encoded []byte) bool {
 	} else if hasLists, isAvro := avro.HasScalarLists(record); hasLists {
 		traces = avroTraces
 	} else if isAvro {
-		traces = avroTraces[:1] // the others are of lists
+		return bytes.Contains(encoded, avroTraces[0]) // the others are of lists
 	}
 	return len(encoded) >= len(placeholder) &&
 		slices.ContainsFunc(traces, func(trace []byte) bool { return bytes.Contains(encoded, trace) })

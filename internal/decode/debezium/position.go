@@ -159,12 +159,15 @@ func (s *source) appendPostgres(dst []byte, op byte) []byte {
 
 // appendNumbers appends each number as 16 hexadecimal digits, with dots between them.
 func appendNumbers(dst []byte, numbers ...uint64) []byte {
+	var high, low uint64
 	for i, n := range numbers {
 		if i > 0 {
 			dst = append(dst, '.')
 		}
-		dst = binary.BigEndian.AppendUint64(dst, hexDigits(uint32(n>>32)))
-		dst = binary.BigEndian.AppendUint64(dst, hexDigits(uint32(n)))
+		if i == 0 || n != numbers[i-1] { // PostgreSQL's two are mostly the same
+			high, low = hexDigits(uint32(n>>32)), hexDigits(uint32(n))
+		}
+		dst = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(dst, high), low)
 	}
 	return dst
 }

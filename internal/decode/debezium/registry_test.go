@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/dynamicpb"
 
+	"github.com/bqferry/bqferry/internal/decode"
 	"github.com/bqferry/bqferry/internal/decode/decodetest"
 	"github.com/bqferry/bqferry/internal/decode/format"
 	"github.com/bqferry/bqferry/internal/login"
@@ -21,8 +22,9 @@ import (
 // registry encodes messages as Confluent's converters do, with goavro and with Google's Protobuf library.
 type registry struct {
 	*srfake.Registry
-	t   testing.TB
-	ids int
+	t      testing.TB
+	ids    int
+	format decode.Format
 }
 
 func newRegistry(t testing.TB) (*registry, *Reader) {
@@ -32,6 +34,7 @@ func newRegistry(t testing.TB) (*registry, *Reader) {
 	must(t, config.Resolve(""))
 	opened, err := config.Open()
 	must(t, err)
+	r.format = opened
 	return r, NewReader(opened, nil)
 }
 

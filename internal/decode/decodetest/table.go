@@ -110,12 +110,15 @@ func (t *Table) Load(tb testing.TB, d decode.Decoder, record []byte) string {
 	if err := t.Write(d, record); err != nil {
 		return Dead(tb, err)
 	}
-	line := t.batch.AppendNDJSON(nil)
-	if !json.Valid(line) {
+	line := t.Last()
+	if !json.Valid([]byte(line)) {
 		tb.Fatalf("the row is not JSON: %s", line)
 	}
-	return strings.TrimSuffix(string(line), "\n")
+	return line
 }
+
+// Last returns the row that was written last, as JSON.
+func (t *Table) Last() string { return strings.TrimSuffix(string(t.batch.AppendNDJSON(nil)), "\n") }
 
 // Dead returns "dead: " and the cause of err, which must be a *row.Dead.
 func Dead(t testing.TB, err error) string {

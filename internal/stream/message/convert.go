@@ -91,6 +91,8 @@ type chunk struct {
 	input int
 	// size is roughly that of their rows.
 	size int
+	// onlyLearns is true if the messages are shown to their tables, and not converted.
+	onlyLearns bool
 	// putOff is true if a table has to change before the chunk can be converted.
 	putOff bool
 	result Converted

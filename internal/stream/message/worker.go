@@ -132,7 +132,7 @@ func (w *worker) learn(ctx context.Context, records []*kgo.Record, met []*ingest
 	if len(records) == 0 {
 		return met, nil
 	}
-	w.begin(&chunk{Messages: Messages{Records: records}})
+	w.begin(&chunk{Messages: Messages{Records: records}, onlyLearns: true})
 	defer w.end()
 	return w.converter.Learn(ctx, records, met)
 }
@@ -153,7 +153,12 @@ func (w *worker) Open(ctx context.Context, record *kgo.Record) (opened ingest.Re
 		detail := fmt.Sprintf("the message has %d bytes, and the limit is %d MiB", len(record.Value), MaxValue>>20)
 		return opened, &row.Dead{Cause: row.TooLarge, Detail: detail}
 	case w.tables.CDC:
-		if w.change, err = w.changes.Read(ctx, record); err != nil {
+		if w.transformer == nil && !w.chunk.onlyLearns {
+			w.change, err = w.changes.Open(ctx, record)
+		} else {
+			w.change, err = w.changes.Read(ctx, record)
+		}
+		if err != nil {
 			return opened, err
 		}
 		opened.Decoder, opened.Body = w.change.Row, w.change.Body
