@@ -52,9 +52,11 @@ func (o *onePass) Decode(b *row.Builder, body []byte) error {
 		r.source.reset()
 		r.takeSource(picked)
 		c.Op = picked[pickedOp].Bytes[0]
-		if err := r.readKey(o.ctx, o.message, nil, nil); err != nil {
+		var err error
+		if c.Key, err = r.keys.Append(o.ctx, c.Key, o.message); err != nil {
 			return err
 		}
+		c.KeyFields = r.keys.names
 		r.finish(o.message)
 		return nil
 	}
