@@ -36,28 +36,35 @@ func (r *Reader) Read(c *Cell) bool {
 	if len(r.Rest) == 0 {
 		return false
 	}
-	tag, rest := cutVarint(r.Rest)
-	number, wire := protowire.DecodeTag(tag)
-	c.Field = &r.Schema.Fields[number-1]
-	if wire == protowire.Fixed64Type {
-		c.Int, c.Bytes, r.Rest = int64(binary.LittleEndian.Uint64(rest)), nil, rest[8:]
-		return true
-	}
-	n, rest := cutVarint(rest)
-	if wire == protowire.VarintType {
-		c.Int, c.Bytes, r.Rest = int64(n), nil, rest
-	} else {
-		c.Int, c.Bytes, r.Rest = 0, rest[:n], rest[n:]
-	}
+	var index int
+	index, c.Int, c.Bytes, r.Rest = CutValue(r.Rest)
+	c.Field = &r.Schema.Fields[index]
 	return true
 }
 
-// cutVarint panics if data ends within the varint, as a Reader does on any damage to a row.
-func cutVarint(data []byte) (n uint64, rest []byte) {
-	for i := 0; ; i++ {
-		n |= uint64(data[i]&0x7f) << (7 * i & 63)
-		if data[i] < 0x80 {
-			return n, data[i+1:]
+// CutValue reads the first value of a row or a record, with no schema. It returns its Field.Index, and its Cell's Int
+// and Bytes. It panics on any damage to a row, as a Reader does.
+func CutValue(wire []byte) (index int, n int64, data, rest []byte) {
+	tag, at := varintAt(wire, 0)
+	index = int(tag>>3) - 1
+	if protowire.Type(tag&7) == protowire.Fixed64Type {
+		return index, int64(binary.LittleEndian.Uint64(wire[at:])), nil, wire[at+8:]
+	}
+	number, at := varintAt(wire, at)
+	rest = wire[at:]
+	if protowire.Type(tag&7) == protowire.VarintType {
+		return index, int64(number), nil, rest
+	}
+	return index, 0, rest[:number], rest[number:]
+}
+
+func varintAt(data []byte, at int) (n uint64, end int) {
+	for shift := 0; ; shift += 7 {
+		c := data[at]
+		n |= uint64(c&0x7f) << (shift & 63)
+		at++
+		if c < 0x80 {
+			return n, at
 		}
 	}
 }

@@ -163,8 +163,8 @@ func (s *Scan) FillChunk(state any, chunk duck.DataChunk) error {
 }
 
 func (s *Scan) fill(r *cursor, chunk duck.DataChunk) (err error) {
-	// A panic cannot unwind through DuckDB. A vector panics with the two errors below, and row.Reader panics on rows
-	// that are damaged.
+	// A panic cannot unwind through DuckDB. A vector panics with the two errors below, and row.CutValue panics on
+	// rows that are damaged.
 	defer func() {
 		switch cause := recover(); cause {
 		case nil:
@@ -202,7 +202,7 @@ func (s *Scan) fill(r *cursor, chunk duck.DataChunk) (err error) {
 		} else if err != nil {
 			return err
 		}
-		r.record.setRecord(n, row.Reader{Schema: s.schema, Rest: wire})
+		r.record.setRecord(n, wire)
 		n, size = n+1, size+len(wire)
 	}
 	r.record.finish()

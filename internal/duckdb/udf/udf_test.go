@@ -32,7 +32,7 @@ func TestADriverThatHasChangedIsNamedAsTheCause(t *testing.T) {
 	}
 }
 
-func scanIDs(t *testing.T, parts ...Part) (ids string, _ error) {
+func scanValues(t *testing.T, value string, parts ...Part) (values string, _ error) {
 	t.Helper()
 	db, err := sql.Open("duckdb", "?autoinstall_known_extensions=false")
 	must(t, err)
@@ -44,8 +44,9 @@ func scanIDs(t *testing.T, parts ...Part) (ids string, _ error) {
 	scan, err := NewScan(parts)
 	must(t, err)
 	defer scan.Close()
-	err = conn.QueryRowContext(t.Context(), "SELECT string_agg(r.id, ' ' ORDER BY r.id) FROM "+scan.From()).Scan(&ids)
-	return ids, cmp.Or(scan.Err(), err)
+	query := "SELECT string_agg(" + value + ", ' ' ORDER BY r.id) FROM " + scan.From()
+	err = conn.QueryRowContext(t.Context(), query).Scan(&values)
+	return values, cmp.Or(scan.Err(), err)
 }
 
 func TestAScanGivesTheRowsOfItsPartsOrTheRealCause(t *testing.T) {
@@ -54,12 +55,12 @@ func TestAScanGivesTheRowsOfItsPartsOrTheRealCause(t *testing.T) {
 	must(t, err)
 	middle := whole
 	middle.Skip, middle.Take = 1, 2
-	if ids, err := scanIDs(t, whole, middle); ids != "1 2 2 3 3 4" || err != nil {
+	if ids, err := scanValues(t, "r.id", whole, middle); ids != "1 2 2 3 3 4" || err != nil {
 		t.Errorf("got %q, %v", ids, err)
 	}
 	cutShort := whole
 	cutShort.Size++
-	if _, err := scanIDs(t, cutShort); !errors.Is(err, io.ErrUnexpectedEOF) {
+	if _, err := scanValues(t, "r.id", cutShort); !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Errorf("a file that was cut short gave %v", err)
 	}
 }

@@ -3,10 +3,8 @@
 package udf
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"unicode/utf8"
 	"unsafe"
 
 	"github.com/duckdb/duckdb-go/v2/mapping"
@@ -18,6 +16,8 @@ import (
 // vector writes one column of a chunk in place, in the layouts that DuckDB's C API documents.
 // Every value starts as NULL, so a row costs only the fields that it has.
 type vector struct {
+	// field is nil for the whole row.
+	field  *row.Field
 	handle mapping.Vector
 	data   unsafe.Pointer
 	valid  []uint64
@@ -29,8 +29,7 @@ type vector struct {
 	// itemSize is about what each item takes, and itemBytes adds that up over all the chunk's lists.
 	itemSize  int
 	itemBytes *int
-	// lastText is the last text that DuckDB copied for this chunk, which values that repeat it share.
-	lastText longText
+	texts     longTexts
 }
 
 // validityBits is how many values share a word of a validity mask.
@@ -45,26 +44,15 @@ var (
 // listEntry is duckdb_list_entry.
 type listEntry struct{ offset, length uint64 }
 
-// shortText is a duckdb_string_t that holds its text itself.
-type shortText struct {
-	length uint32
-	text   [12]byte
-}
-
-// longText is a duckdb_string_t whose text is in the vector's heap, where it stays for as long as the chunk.
-type longText struct {
-	length uint32
-	prefix [4]byte
-	text   *byte
-}
-
 func newRecordVector(schema *row.Schema, itemBytes *int) *vector {
 	v := &vector{fields: make([]*vector, len(schema.Fields))}
-	for i, f := range schema.Fields {
+	for i := range schema.Fields {
+		f := &schema.Fields[i]
 		v.fields[i] = &vector{}
 		if f.Type == row.Record {
 			v.fields[i] = newRecordVector(f.Record, itemBytes)
 		}
+		v.fields[i].field = f
 		if f.Mode == row.Repeated {
 			itemSize := (1 + row.Count(f.Fields)) * int(unsafe.Sizeof(shortText{}))
 			v.fields[i] = &vector{items: v.fields[i], itemSize: itemSize, itemBytes: itemBytes}
@@ -98,7 +86,8 @@ func (v *vector) attach(handle mapping.Vector, kept, capacity int) {
 
 // detach drops the pointers into a chunk, before DuckDB frees it.
 func (v *vector) detach() {
-	v.handle, v.data, v.valid, v.lastText = mapping.Vector{}, nil, nil, longText{}
+	v.handle, v.data, v.valid = mapping.Vector{}, nil, nil
+	v.texts.reset()
 	for _, f := range v.fields {
 		f.detach()
 	}
@@ -107,24 +96,41 @@ func (v *vector) detach() {
 	}
 }
 
-func (v *vector) setValid(i int) { v.valid[i/validityBits] |= 1 << (i % validityBits) }
+func (v *vector) setValid(i int) { v.valid[uint(i)/validityBits] |= 1 << (uint(i) % validityBits) }
 
 func (v *vector) isValid(i int) bool { return v.valid[i/validityBits]&(1<<(i%validityBits)) != 0 }
 
-func (v *vector) setRecord(i int, r row.Reader) {
-	v.setValid(i)
-	var c row.Cell
-	for r.Read(&c) {
-		if f := v.fields[c.Field.Index]; f.items != nil {
-			f.add(i, &c)
-		} else {
-			f.set(i, &c)
+func (v *vector) setRecord(record int, wire []byte) {
+	v.setValid(record)
+	for len(wire) > 0 {
+		index, n, data, rest := row.CutValue(wire)
+		f, i := v.fields[index], record
+		if f.items != nil {
+			f, i = f.items, f.addItem(i)
 		}
+		f.setValid(i)
+		switch f.field.Type {
+		case row.Int64, row.Timestamp, row.Float64:
+			*at[int64](f, i) = n
+		case row.Date:
+			*at[int32](f, i) = int32(n)
+		case row.Bool:
+			*at[bool](f, i) = n != 0
+		case row.Time, row.DateTime:
+			*at[int64](f, i) = row.Cell{Field: f.field, Int: n}.Time().UnixMicro()
+		case row.Record:
+			f.setRecord(i, data)
+		case row.Range:
+			f.setText(i, row.Cell{Field: f.field, Bytes: data}.AppendText(nil))
+		default:
+			f.setText(i, data)
+		}
+		wire = rest
 	}
 }
 
-// add appends an item to list i. A list's items follow one another in a row.
-func (v *vector) add(i int, c *row.Cell) {
+// addItem makes list i one item longer, and returns that item's index. A list's items follow one another in a row.
+func (v *vector) addItem(i int) int {
 	if v.used == v.capacity {
 		// Reserving keeps only as many items as the list is known to have.
 		v.capacity = max(2*v.capacity, int(mapping.VectorSize()))
@@ -140,9 +146,9 @@ func (v *vector) add(i int, c *row.Cell) {
 		v.setValid(i)
 	}
 	entry.length++
-	v.items.set(v.used, c)
 	v.used++
 	*v.itemBytes += v.itemSize
+	return v.used - 1
 }
 
 func at[T any](v *vector, i int) *T {
@@ -150,50 +156,9 @@ func at[T any](v *vector, i int) *T {
 	return (*T)(unsafe.Add(v.data, uintptr(i)*unsafe.Sizeof(value)))
 }
 
-func (v *vector) set(i int, c *row.Cell) {
-	v.setValid(i)
-	switch c.Field.Type {
-	case row.Int64, row.Timestamp, row.Float64:
-		*at[int64](v, i) = c.Int
-	case row.Date:
-		*at[int32](v, i) = int32(c.Int)
-	case row.Bool:
-		*at[bool](v, i) = c.Int != 0
-	case row.Time, row.DateTime:
-		*at[int64](v, i) = c.Time().UnixMicro()
-	case row.Record:
-		v.setRecord(i, c.Record())
-	case row.Range:
-		v.setText(i, c.AppendText(nil))
-	default:
-		v.setText(i, c.Bytes)
-	}
-}
-
-func (v *vector) setText(i int, text []byte) {
-	short := at[shortText](v, i)
-	if len(text) <= len(short.text) && utf8.Valid(text) {
-		*short = shortText{length: uint32(len(text))}
-		copy(short.text[:], text)
-		return
-	}
-	// A call into C costs more than all the rest, and a row's topic or file is nearly always that of the row before.
-	if bytes.Equal(text, unsafe.Slice(v.lastText.text, v.lastText.length)) {
-		*short = *(*shortText)(unsafe.Pointer(&v.lastText)) // as bytes, which the collector leaves alone
-		return
-	}
-	// DuckDB copies the bytes. If the column is text and they are not, it makes the value NULL and says nothing.
-	mapping.VectorAssignStringElementLen(v.handle, mapping.IdxT(i), text)
-	if !v.isValid(i) {
-		panic(errNotUTF8)
-	}
-	if len(text) > len(short.text) {
-		v.lastText = *at[longText](v, i)
-	}
-}
-
-// finish tells DuckDB how many items each list has.
+// finish gives DuckDB the long texts, and tells it how many items each list has.
 func (v *vector) finish() {
+	v.finishTexts()
 	for _, f := range v.fields {
 		f.finish()
 	}
