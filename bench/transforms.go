@@ -54,6 +54,9 @@ func transforms(b *bench) error {
 			plain, drop, rename, {name: "routing, 20 tables", route: "type"}, whereAndHash,
 			{name: "add", keys: `{add: {source: topic}}`},
 		}},
+		{topic{name: "JSON events of four types", messages: b.events}, []variant{
+			plain, {name: "routing, 4 tables", route: "type"},
+		}},
 		{topic{name: "Avro events", messages: b.events, message: avro, format: formatAvro}, []variant{
 			plain, drop, rename, {name: "routing, 4 tables", route: "type"}, whereAndHash,
 		}},
