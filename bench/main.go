@@ -62,7 +62,7 @@ func main() {
 	b := &bench{}
 	flag.IntVar(&b.events, "events", 1_000_000, "events in a run; other inputs are scaled to match")
 	flag.IntVar(&b.runs, "runs", 3, "runs of each program, of which the median is shown")
-	flag.TextVar(&b.only, "only", regexp.MustCompile(""), "run only the cases whose \"case/program\" matches this `regexp`")
+	flag.TextVar(&b.only, "only", regexp.MustCompile(""), "run only where \"case/program\" matches this `regexp`")
 	flag.BoolVar(&b.keep, "keep", false, "set up the first case, print its commands and wait, for profiling")
 	flag.StringVar(&b.bqferry, "binary", "", "measure this `file`, and do not build bqferry")
 	flag.StringVar(&b.against, "against", "",

@@ -50,10 +50,12 @@ func (d *decoder) NewPicker(paths [][]string, whole bool) decode.Picker {
 	}
 	p := &picker{moves: b.moves, whole: whole, picked: b.picked, records: make([]struct{ from, to int }, len(paths))}
 	for i, m := range p.moves {
-		if m.kind == notePosition {
+		switch m.kind {
+		case notePosition:
 			p.records[m.slot].from = i + 1
-		} else if m.kind == pickRecord {
+		case pickRecord:
 			p.records[m.slot].to = i
+		default:
 		}
 	}
 	return p

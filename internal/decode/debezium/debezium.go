@@ -191,7 +191,8 @@ func (r *Reader) setOp(op []byte) error {
 	if len(op) != 1 {
 		return errOp
 	}
-	switch r.change.Op = op[0]; r.change.Op {
+	r.change.Op = op[0]
+	switch op[0] {
 	case Create, Update, Snapshot, Truncate:
 		return nil
 	case Delete:

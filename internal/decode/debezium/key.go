@@ -91,7 +91,8 @@ func (k *KeyReader) appendRecord(dst []byte, record decode.Splitter, body []byte
 	if k.fields, err = record.Split(k.fields[:0], body); err != nil {
 		return dst, inKey(err)
 	}
-	if dst, err = k.appendFields(dst, record, k.fields); len(k.primaryKey) > 0 {
+	dst, err = k.appendFields(dst, record, k.fields)
+	if len(k.primaryKey) > 0 {
 		return dst, err
 	}
 	for i := range k.fields {

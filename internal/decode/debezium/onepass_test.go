@@ -66,6 +66,7 @@ func TestOpenGivesWhatReadDoesForAvro(t *testing.T) {
 	r, reader := newRegistry(t)
 	key, schema := r.avro(avroKey("int"), `{"id":1}`), decodetest.NewAvro(t, avroEnvelope)
 	prefix := r.avro(avroEnvelope, `{"before":null,"after":null,`+avroSource+`,"op":"t"}`)[:5]
+	keys := []string{key, key, "null", key + "!", `{"id":4}`}
 	rows := []string{
 		"null", `{"Value":` + avroRow + `}`, `{"Value":{"id":2,"born":0,"doc":"no JSON","ints":[null]}}`,
 		`{"Value":{"id":3,"born":0,"doc":"` + placeholder + `","ints":[]}}`,
@@ -74,7 +75,7 @@ func TestOpenGivesWhatReadDoesForAvro(t *testing.T) {
 	for _, op := range []string{"c", "u", "r", "d", "t", "m", "x", ""} {
 		for i := range len(rows) * len(rows) {
 			value := fmt.Sprintf(`{"before":%s,"after":%s,%s,"op":%q}`, rows[i/len(rows)], rows[i%len(rows)], avroSource, op)
-			m := message([]string{key, key, "null", key + "!", `{"id":4}`}[len(messages)%5], prefix+string(schema.Encode(t, value)))
+			m := message(keys[len(messages)%len(keys)], prefix+string(schema.Encode(t, value)))
 			if len(messages)%7 == 0 {
 				m.Headers = []kgo.RecordHeader{{Key: "__debezium.oldkey", Value: []byte(`{"id":9}`)}}
 			}

@@ -40,7 +40,7 @@ func (s *shortText) set(text []byte) (isASCII bool) {
 // longText is a duckdb_string_t whose text is in the vector's heap, where it stays for as long as the chunk.
 type longText struct {
 	length uint32
-	prefix [4]byte
+	_      [4]byte // the text's start
 	text   *byte
 }
 
