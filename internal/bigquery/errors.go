@@ -48,6 +48,7 @@ func newBackoff() *backoff.ExponentialBackOff {
 }
 
 // warnOfWait logs why a request is being retried, once that has taken a few seconds and then every logEvery.
+// It is only for requests that hold no secret, since an answer may echo its request.
 func warnOfWait(ctx context.Context, message string, fields ...any) backoff.RetryOption {
 	start := time.Now()
 	nextLog := start.Add(logEvery / 10)
@@ -83,6 +84,7 @@ func retry[T any](ctx context.Context, permission string, request func(context.C
 // which hangs for all of callTimeout is retried too.
 func retryWith[T any](
 	ctx context.Context, request func(context.Context) (T, error), classify func(error) (time.Duration, error),
+	options ...backoff.RetryOption,
 ) (T, error) {
 	var failing time.Time
 	return backoff.Retry(ctx, func() (T, error) {
@@ -98,7 +100,7 @@ func retryWith[T any](
 			err = backoff.Permanent(err)
 		}
 		return answer, err
-	}, backoff.WithBackOff(newBackoff()), backoff.WithMaxElapsedTime(0), warnOfWait(ctx, "waiting for BigQuery to answer"))
+	}, append(options, backoff.WithBackOff(newBackoff()), backoff.WithMaxElapsedTime(0))...)
 }
 
 // revokedLogin matches OAuth's answers to credentials that will never work. Any other failure to

@@ -116,6 +116,6 @@ func (w *Warehouse) unary(
 			return missingTimeout + outageTimeout, err
 		}
 		return outageTimeout, err
-	})
+	}, warnOfWait(ctx, "waiting for BigQuery to answer"))
 	return err
 }
